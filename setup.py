@@ -17,7 +17,8 @@ from setuptools.command.build_py import build_py
 HOT_MODULES = {
     "core": "dependencies",
     "runtime": "machine job replicas memory copy_engine data log directives dispatcher worker "
-    "prefetch scheduler plan planner recording",
+    "prefetch scheduler recording",
+    "planning": "plan planner",
     "simulation": "clock contention sharing streams machine",
     "schedulers": "queues eager lottery stealing dmda",
     "analysis": "longest_path",

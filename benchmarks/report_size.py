@@ -19,7 +19,7 @@ from hetsim.core.errors import HetsimWarning
 from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.formats.starpu.sampling import import_platform
-from hetsim.report.run_page import write_report
+from hetsim.report.run.page import write_report
 from hetsim.study.run import run_scenario
 
 SAMPLING = Path(__file__).resolve().parents[2] / "shared" / "starpu" / "sampling"

@@ -21,8 +21,8 @@ from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.platform import Platform, Use
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.formats.starpu.sampling import import_platform
+from hetsim.study.calibration.starpu_fit import refine
 from hetsim.study.simulate import simulate
-from hetsim.study.starpu_fit import refine
 
 DATA = Path(__file__).resolve().parents[2] / "shared/starpu/h100"
 DTYPES = {"float": "float32", "double": "float64"}

@@ -19,7 +19,7 @@ from typing import Any
 from hetsim.analysis.validation import Comparison
 from hetsim.cli.main import main as hetsim
 from hetsim.core.errors import HetsimError
-from hetsim.study.loading import load_scenario
+from hetsim.formats.loading import load_scenario
 from hetsim.study.validate import validate_scenario
 
 ALL = "eager dmda dmdas ws"

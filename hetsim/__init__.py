@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hetsim.core.graph import TaskGraph
     from hetsim.formats.graphs import read_graph, write_graph
     from hetsim.report.figures import figures
-    from hetsim.report.run_page import write_report
+    from hetsim.report.run.page import write_report
     from hetsim.runtime.scheduler import Scheduler
     from hetsim.study.api import run
     from hetsim.study.saved import load_result, save_result
@@ -42,7 +42,7 @@ _MODULES = {
     "core.graph": ("TaskGraph",),
     "formats.graphs": ("read_graph", "write_graph"),
     "report.figures": ("figures",),
-    "report.run_page": ("write_report",),
+    "report.run.page": ("write_report",),
     "runtime.scheduler": ("Scheduler",),
     "study.api": ("run",),
     "study.saved": ("load_result", "save_result"),

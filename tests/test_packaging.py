@@ -14,13 +14,13 @@ SOURCES = ("hetsim", "platforms", "scenarios", "traces")
 BUILD_FILES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md")
 # Compiled code checks types that plain Python lets through, so these run on both builds.
 ALSO_COMPILED = (
-    "test_runtime",
-    "test_schedulers",
-    "test_data_policies",
-    "test_files",
-    "test_graph_formats",
-    "test_results",
-    "test_what_if",
+    "runtime/test_runtime",
+    "schedulers/test_schedulers",
+    "runtime/test_data_policies",
+    "cli/test_files",
+    "formats/test_graph_formats",
+    "study/test_results",
+    "study/test_what_if",
 )
 
 

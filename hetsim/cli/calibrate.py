@@ -69,7 +69,7 @@ def calibrate(
     """
     from hetsim.apps.tiled import DTYPES
     from hetsim.hardware.builtin import REAL_APPS
-    from hetsim.study.calibrate import Calibration, Settings, app_jobs, scenario_job
+    from hetsim.study.calibration.calibrate import Calibration, Settings, app_jobs, scenario_job
 
     jobs = [scenario_job(scenario) for scenario in scenarios or ()]
     if scenarios and not apps and (tiles or dtypes):
@@ -96,7 +96,7 @@ def calibrate(
     _print_rows(rows)
     _print_links(platform)
     say(f"platform: {output}")
-    from hetsim.report.calibration import write_calibration_page
+    from hetsim.report.calibration.page import write_calibration_page
 
     page = output.with_suffix(".calibration.html")
     write_calibration_page(platform, page)

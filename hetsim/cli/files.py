@@ -106,7 +106,7 @@ def check(
 
             check_scenario(contents)
             if "sweep" in contents.places:
-                from hetsim.study.loading import scenario_document
+                from hetsim.formats.loading import scenario_document
                 from hetsim.study.sweep.grid import Grid
 
                 grid = Grid(scenario_document(contents.places["sweep"].file))
@@ -155,7 +155,7 @@ def schema(
     and then, as a scenario's first line:
       # yaml-language-server: $schema=scenario.schema.json
     """
-    from hetsim.formats.fields import parse_choice
-    from hetsim.study.schemas import FILE_KINDS, json_schema
+    from hetsim.formats.document.fields import parse_choice
+    from hetsim.formats.schemas import FILE_KINDS, json_schema
 
     print(json.dumps(json_schema(parse_choice(kind, "kind of file", FILE_KINDS)), indent=2))

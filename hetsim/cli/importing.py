@@ -48,7 +48,7 @@ def starpu(
       hetsim import starpu ~/.starpu/sampling --host mirage -o mirage.yaml
       hetsim import starpu ~/.starpu/sampling --trace small/tasks.rec --trace large/tasks.rec
     """
-    from hetsim.formats.platform_file import write_platform
+    from hetsim.formats.native.platform_file import write_platform
     from hetsim.formats.starpu.sampling import import_platform, only_host
 
     host = only_host(sampling_dir) if host is None else host
@@ -56,7 +56,7 @@ def starpu(
     path = output or Path(f"{host}.yaml")
     check_writable(path, keep=trace or [])
     if trace:
-        from hetsim.study.starpu_fit import refine
+        from hetsim.study.calibration.starpu_fit import refine
 
         with progress() as update:
             platform = refine(platform, trace, update)

@@ -40,7 +40,7 @@ SetOption = Annotated[
 
 def load(scenario: str, changes: list[str] | None = None) -> Scenario:
     """Also prints a graph file's totals, so that a wrong unit shows at once."""
-    from hetsim.study.loading import load_scenario
+    from hetsim.formats.loading import load_scenario
 
     loaded = load_scenario(scenario, parse_changes(changes))
     if "trace" in loaded.workload:
@@ -57,7 +57,7 @@ def input_files(scenario: Scenario) -> list[Path]:
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, Any]:
-    from hetsim.formats.yaml_reader import parse_yaml
+    from hetsim.formats.document.yaml_reader import parse_yaml
 
     overrides = {}
     for change in changes or []:

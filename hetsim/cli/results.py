@@ -104,7 +104,7 @@ def _label(source: str) -> str:
 
 def _recording(source: Path) -> Path | None:
     """The StarPU trace that this path, or a bundled name, stands for."""
-    from hetsim.study.bundled import bundled
+    from hetsim.formats.bundled import bundled
 
     path = source if is_file(source) else bundled("traces").get(str(source), source)
     return path if path.name.casefold().endswith((".rec", ".rec.gz")) else None
@@ -131,7 +131,7 @@ def _read_or_run(source: str) -> "Result":
 
 def _write_page(result: "Result", path: Path | None) -> None:
     if path:
-        from hetsim.report.run_page import write_report
+        from hetsim.report.run.page import write_report
 
         write_report(result, path)
         say(f"report: {path}")

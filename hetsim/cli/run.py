@@ -93,7 +93,7 @@ def run(
 
         say(f"exported: {', '.join(map(str, export_result(result, path)))}")
     if report:
-        from hetsim.report.run_page import write_report
+        from hetsim.report.run.page import write_report
 
         write_report(result, report)
         say(f"report: {report}")

@@ -14,7 +14,7 @@ from hetsim.formats.atomic import check_writable
 
 if TYPE_CHECKING:
     from hetsim.analysis.sweep import SweepResult
-    from hetsim.formats.sweep_entry import Axis
+    from hetsim.formats.native.sweep_entry import Axis
 
 _MOST_JOBS = 1024
 _MOST_MESSAGES = 5
@@ -61,7 +61,7 @@ def sweep(
       hetsim sweep cholesky --vary use.cpu_workers=0,4,15 --vary seed=0..9 --set noise=true
       hetsim sweep mine.yaml --cluster tcp://head-node:8786
     """
-    from hetsim.study.loading import scenario_document
+    from hetsim.formats.loading import scenario_document
     from hetsim.study.sweep.grid import Grid
     from hetsim.study.sweep.run import Sweep
 
@@ -93,7 +93,7 @@ def sweep(
     say(f"table: {table}")
     _print(result)
     if not no_report:
-        from hetsim.report.sweep_page import write_sweep_page
+        from hetsim.report.sweep.page import write_sweep_page
 
         write_sweep_page(result, report)
         say(f"report: {report}")
@@ -103,9 +103,9 @@ def _axes(options: list[str], file: str) -> list[Axis]:
     from dataclasses import replace
 
     from hetsim.core.errors import Place
-    from hetsim.formats.document import Node
-    from hetsim.formats.sweep_entry import read_axes
-    from hetsim.formats.yaml_reader import parse_yaml
+    from hetsim.formats.document.node import Node
+    from hetsim.formats.document.yaml_reader import parse_yaml
+    from hetsim.formats.native.sweep_entry import read_axes
 
     written = {}
     for option in options:
@@ -127,7 +127,7 @@ def _print(result: SweepResult) -> None:
 
     from hetsim.analysis.sweep_comparison import caveats, conclusion
     from hetsim.cli.tables import print_table, print_text
-    from hetsim.report.sweep_tables import ranking_rows
+    from hetsim.report.sweep.tables import ranking_rows
 
     total = len(result.outcomes)
     if not result.ranking:

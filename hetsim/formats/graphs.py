@@ -7,7 +7,7 @@ from pathlib import Path
 from hetsim.core.dependencies import topological_order
 from hetsim.core.errors import InputError, Place
 from hetsim.core.graph import TaskGraph
-from hetsim.formats.document import Node, read_document
+from hetsim.formats.document.node import Node, read_document
 from hetsim.formats.source import read_bytes
 
 _HEAD = 2**18  # bytes, enough to get past any opening comments
@@ -39,15 +39,15 @@ def read_graph(path: str | Path, durations: str = "models") -> TaskGraph:
 
             graph = read_trace(Path(path), durations)
         case "DAX":
-            from hetsim.formats.dax import read_dax
+            from hetsim.formats.workflows.dax import read_dax
 
             graph = read_dax(path)
         case "DOT":
-            from hetsim.formats.dot import read_dot
+            from hetsim.formats.workflows.dot import read_dot
 
             graph = read_dot(path)
         case "STG":
-            from hetsim.formats.stg import read_stg
+            from hetsim.formats.workflows.stg import read_stg
 
             graph = read_stg(path)
         case _:
@@ -57,7 +57,7 @@ def read_graph(path: str | Path, durations: str = "models") -> TaskGraph:
 
 def document_graph(document: Node) -> TaskGraph:
     if document["workflow"].value is not None:
-        from hetsim.formats.wfformat import wfformat_graph
+        from hetsim.formats.workflows.wfformat import wfformat_graph
 
         return _checked(wfformat_graph(document))
     if not isinstance(document.value, dict):
@@ -66,7 +66,7 @@ def document_graph(document: Node) -> TaskGraph:
             "hetsim reads its own YAML or JSON (with `data` and `tasks`), WfFormat, DAX, DOT, STG "
             "and StarPU's tasks.rec.",
         )
-    from hetsim.formats.graph_file import graph_from
+    from hetsim.formats.native.graph_file import graph_from
 
     return _checked(graph_from(document))
 
@@ -82,11 +82,11 @@ def write_graph(graph: TaskGraph, path: str | Path) -> None:
     """Writes hetsim's format to a .yaml or .json file, or DOT to a .dot file."""
     suffix = Path(path).suffix.lower()
     if suffix in (".dot", ".gv"):
-        from hetsim.formats.dot import write_dot
+        from hetsim.formats.workflows.dot import write_dot
 
         write_dot(graph, path)
     elif suffix in (".yaml", ".yml", ".json"):
-        from hetsim.formats.graph_writer import write_graph_file
+        from hetsim.formats.native.graph_writer import write_graph_file
 
         write_graph_file(graph, path)
     else:

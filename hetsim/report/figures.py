@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from hetsim.analysis.result import Result
 from hetsim.core.platform import Platform
-from hetsim.report import run_charts
 from hetsim.report.blocks import Chart
-from hetsim.report.calibration import calibration_charts
+from hetsim.report.calibration.page import calibration_charts
 from hetsim.report.gantt import shared_unit
 from hetsim.report.gantt_figure import gantt_chart
 from hetsim.report.platform_graph import platform_chart
-from hetsim.report.run_page import topology, track
-from hetsim.report.series_charts import series_charts
+from hetsim.report.run import charts as run_charts
+from hetsim.report.run.page import topology, track
+from hetsim.report.run.series_charts import series_charts
 from hetsim.report.style import codelet_colours
 from hetsim.report.text import plain
 

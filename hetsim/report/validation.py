@@ -18,7 +18,7 @@ from hetsim.report.blocks import (
     Table,
 )
 from hetsim.report.page import write_page
-from hetsim.report.run_page import track
+from hetsim.report.run.page import track
 from hetsim.report.style import INK, PALETTE, figure, rows_axis, unit_axis
 from hetsim.report.text import counted, duration, time_unit
 

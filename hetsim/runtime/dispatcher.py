@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Final
 
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.core.program import ANY_ORDER, Action
+from hetsim.planning.plan import Plan
 from hetsim.runtime.data import DataManager
 from hetsim.runtime.directives import begin_directive, end_directive
 from hetsim.runtime.job import TASK, Job
 from hetsim.runtime.machine import Machine, Thread
-from hetsim.runtime.plan import Plan
 
 if TYPE_CHECKING:
     from hetsim.runtime.scheduler import Scheduler

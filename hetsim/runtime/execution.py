@@ -6,12 +6,12 @@ from dataclasses import replace
 from hetsim.core.errors import HetsimError, InputError, RunError, listing
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_size
+from hetsim.planning.plan import Plan
 from hetsim.runtime.copy_engine import Channel, CopyEngine
 from hetsim.runtime.dispatcher import Dispatcher
 from hetsim.runtime.job import TASK
 from hetsim.runtime.machine import Machine
 from hetsim.runtime.memory import GpuMemory
-from hetsim.runtime.plan import Plan
 from hetsim.runtime.recording import record
 from hetsim.runtime.scheduler import Scheduler, SchedulerContext
 from hetsim.runtime.worker import Mover, Worker

@@ -9,8 +9,8 @@ from hetsim.runtime.machine import Thread
 from hetsim.runtime.replicas import Replica
 
 if TYPE_CHECKING:
+    from hetsim.planning.plan import Plan
     from hetsim.runtime.log import Log
-    from hetsim.runtime.plan import Plan
 
 # Evictable buffers are kept in four heaps, by these two bits; dirty ones also in a fifth.
 _WANTED: Final = 1

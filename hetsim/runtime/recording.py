@@ -6,9 +6,9 @@ from typing import Any, Final
 import numpy as np
 
 from hetsim.core.timeline import Allocations, Copies, Floats, Ints, Steps, TaskClass, Timeline
+from hetsim.planning.plan import Plan
 from hetsim.runtime.job import TASK, Cost
 from hetsim.runtime.log import BUFFER_ROW, COPY_ROW, Log
-from hetsim.runtime.plan import Plan
 
 _STEP_ROW: Final = Struct("q" * 6 + "d" * 8)
 

@@ -7,9 +7,9 @@ from random import Random
 from mypy_extensions import mypyc_attr
 
 from hetsim.core.program import READ
+from hetsim.planning.plan import Plan
 from hetsim.runtime.dispatcher import Dispatcher
 from hetsim.runtime.job import TASK, Job
-from hetsim.runtime.plan import Plan
 from hetsim.runtime.worker import Worker
 
 

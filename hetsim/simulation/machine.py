@@ -6,8 +6,8 @@ import math
 from random import Random
 from statistics import NormalDist
 
+from hetsim.planning.plan import Plan
 from hetsim.runtime.job import Job
-from hetsim.runtime.plan import Plan
 from hetsim.runtime.replicas import Copy
 from hetsim.runtime.worker import Worker
 from hetsim.simulation.clock import Activity, Clock

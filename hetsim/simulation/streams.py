@@ -7,7 +7,7 @@ from typing import Final
 from hetsim.core.errors import warn
 from hetsim.core.platform import Gpu
 from hetsim.core.timeline import Cause
-from hetsim.runtime.plan import Plan
+from hetsim.planning.plan import Plan
 from hetsim.runtime.replicas import Copy
 from hetsim.simulation.clock import Clock
 from hetsim.simulation.sharing import Fabric, Flow, Resource

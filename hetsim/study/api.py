@@ -7,8 +7,8 @@ from typing import Any
 
 from hetsim.analysis.result import Result
 from hetsim.core.graph import TaskGraph
-from hetsim.formats.document import Node
-from hetsim.study.loading import build_scenario, scenario_document
+from hetsim.formats.document.node import Node
+from hetsim.formats.loading import build_scenario, scenario_document
 from hetsim.study.run import noting_warnings, run_scenario
 
 

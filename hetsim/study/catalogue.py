@@ -5,11 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 from hetsim.apps import APPS, find_app
-from hetsim.formats.document import read_document
+from hetsim.formats.bundled import bundled
+from hetsim.formats.document.node import read_document
 from hetsim.formats.graphs import text_format
+from hetsim.formats.loading import load_platform
 from hetsim.schedulers import available
-from hetsim.study.bundled import bundled
-from hetsim.study.loading import load_platform
 
 
 def catalogue() -> dict[str, dict[str, list[str]]]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from hetsim.analysis.result import Result, Run
 from hetsim.analysis.tables import Table
 from hetsim.core.errors import InputError, Place
-from hetsim.formats.csv_file import write_csv
-from hetsim.formats.paje import write_paje
-from hetsim.formats.perfetto import write_perfetto
+from hetsim.formats.exports.csv_file import write_csv
+from hetsim.formats.exports.paje import write_paje
+from hetsim.formats.exports.perfetto import write_perfetto
 
 _TRACE_WRITERS = {".json": write_perfetto, ".paje": write_paje, ".trace": write_paje}
 

@@ -9,15 +9,15 @@ from hetsim.core.network import build_network
 from hetsim.core.platform import Platform
 from hetsim.core.scenario import Scenario
 from hetsim.core.units import format_bandwidth, format_size, format_time
-from hetsim.formats.document import read_document
+from hetsim.formats.bundled import bundled
+from hetsim.formats.document.node import read_document
 from hetsim.formats.graphs import document_graph, read_graph, text_format
-from hetsim.formats.models_file import models_from
-from hetsim.formats.platform_file import platform_from
-from hetsim.formats.scenario_file import check_scenario
+from hetsim.formats.loading import build_scenario, load_workload
+from hetsim.formats.native.models_file import models_from
+from hetsim.formats.native.platform_file import platform_from
+from hetsim.formats.native.scenario_file import check_scenario
 from hetsim.formats.source import is_file
 from hetsim.formats.totals import totals_of
-from hetsim.study.bundled import bundled
-from hetsim.study.loading import build_scenario, load_workload
 
 Contents = Scenario | Platform | TaskGraph | ModelSet
 

@@ -13,8 +13,8 @@ from hetsim.analysis.result import Interval, Result, Run, WhatIf
 from hetsim.core.errors import InputError, Place
 from hetsim.core.platform import Link
 from hetsim.formats.atomic import replacing
+from hetsim.formats.native.timeline_file import TimelineHeader, columns_of, header_of, timeline_from
 from hetsim.formats.source import read_bytes
-from hetsim.formats.timeline_file import TimelineHeader, columns_of, header_of, timeline_from
 
 FORMAT = 1
 MAX_SAVED_SIZE = 16 * 2**30  # decompressed; a run of a million tasks takes a quarter of a GiB

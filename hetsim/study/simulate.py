@@ -9,10 +9,10 @@ from pathlib import Path
 from hetsim.core.errors import HetsimError, RunError
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
+from hetsim.planning.plan import Plan
+from hetsim.planning.planner import make_plan
 from hetsim.runtime.execution import execute
 from hetsim.runtime.machine import Machine
-from hetsim.runtime.plan import Plan
-from hetsim.runtime.planner import make_plan
 from hetsim.schedulers import find_scheduler, with_options
 from hetsim.simulation.machine import SimulatedMachine
 
@@ -67,7 +67,12 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _user_frame(error: Exception) -> str:
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        "" if "hetsim" in Path(last.filename).parts[-3:-1] else f" at {last.filename}:{last.lineno}"
-    )
+    """The innermost line of the traceback that lies outside hetsim's own package."""
+    package = Path(__file__).resolve().parents[1]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        # A compiled module names its source from the package down, and not by a real path.
+        is_compiled = file.parts[0] == package.name and not file.exists()
+        if not is_compiled and not file.resolve().is_relative_to(package):
+            return f" at {frame.filename}:{frame.lineno}"
+    return ""

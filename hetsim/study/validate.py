@@ -17,8 +17,8 @@ from hetsim.hardware.real.bench import Bench, check_runnable
 from hetsim.hardware.real.match import check_machine
 from hetsim.hardware.real.rig import rig_for
 from hetsim.hardware.user.workload import UserCode
-from hetsim.runtime.planner import make_plan
-from hetsim.study.overheads import build_of, this_build
+from hetsim.planning.planner import make_plan
+from hetsim.study.calibration.overheads import build_of, this_build
 from hetsim.study.run import Progress, noting_warnings, run_scenario
 from hetsim.study.simulate import run_on
 

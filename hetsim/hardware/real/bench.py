@@ -10,8 +10,8 @@ from hetsim.hardware.real.machine import RealMachine
 from hetsim.hardware.real.rig import Rig
 from hetsim.hardware.real.store import HostStore
 from hetsim.hardware.serial import one_of
+from hetsim.planning.plan import Plan
 from hetsim.runtime.job import TASK, Job
-from hetsim.runtime.plan import Plan
 
 
 class Bench:

@@ -21,9 +21,9 @@ from hetsim.hardware.real.rig import Rig
 from hetsim.hardware.real.store import HostStore, pinned_bytes
 from hetsim.hardware.real.threads import Errand, on_each
 from hetsim.hardware.serial import blaming, explaining
+from hetsim.planning.plan import Plan
 from hetsim.runtime.job import TASK, Cost, Job
 from hetsim.runtime.machine import ASLEEP, Machine, Thread
-from hetsim.runtime.plan import Plan
 from hetsim.runtime.replicas import Copy, Replica
 from hetsim.runtime.worker import Worker
 

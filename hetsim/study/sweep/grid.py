@@ -9,12 +9,14 @@ from hetsim.analysis.sweep import Dimension, Role
 from hetsim.core.errors import InputError
 from hetsim.core.limits import check_limit
 from hetsim.core.scenario import SchedulerChoice
-from hetsim.formats.document import Node, check_format
-from hetsim.formats.fields import POSITIVE
-from hetsim.formats.overrides import overridden
-from hetsim.formats.platform_file import PlatformFile
-from hetsim.formats.scenario_file import check_scenario, read_schedulers
-from hetsim.formats.sweep_entry import (
+from hetsim.formats.document.fields import POSITIVE
+from hetsim.formats.document.node import Node, check_format
+from hetsim.formats.document.overrides import overridden
+from hetsim.formats.document.validation import parse, validate_file
+from hetsim.formats.loading import platform_document, workload_options
+from hetsim.formats.native.platform_file import PlatformFile
+from hetsim.formats.native.scenario_file import check_scenario, read_schedulers
+from hetsim.formats.native.sweep_entry import (
     LINK_SPEED,
     MAX_POINTS,
     SCHEDULERS,
@@ -23,9 +25,7 @@ from hetsim.formats.sweep_entry import (
     cell,
     read_axes,
 )
-from hetsim.formats.validation import parse, validate_file
 from hetsim.schedulers import find_scheduler, with_options
-from hetsim.study.loading import platform_document, workload_options
 from hetsim.study.sweep.point import Point, digest_of, engine_digest
 from hetsim.study.sweep.snapshot import Snapshot
 

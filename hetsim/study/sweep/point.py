@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hetsim.core.scenario import SchedulerChoice
-from hetsim.formats.document import Node
+from hetsim.formats.document.node import Node
 
 # By a FileSet's digest, its files' bytes by name.
 Contents = Mapping[str, Mapping[str, bytes]]

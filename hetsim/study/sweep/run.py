@@ -10,7 +10,7 @@ from typing import Protocol
 
 from hetsim.analysis.sweep import Outcome, SweepResult
 from hetsim.core.errors import InputError
-from hetsim.formats.sweep_entry import cell
+from hetsim.formats.native.sweep_entry import cell
 from hetsim.study.run import Progress, versions
 from hetsim.study.sweep.grid import Grid
 from hetsim.study.sweep.point import Point

@@ -8,9 +8,9 @@ from typing import Final
 
 from hetsim.core.errors import InputError, Place
 from hetsim.core.scenario import SchedulerChoice
-from hetsim.formats.document import Node
+from hetsim.formats.document.node import Node
+from hetsim.formats.loading import workload_path
 from hetsim.schedulers import find_scheduler
-from hetsim.study.loading import workload_path
 from hetsim.study.sweep.point import FileSet, digest_of
 
 MAX_FILES_SIZE: Final = 2**30  # every worker gets them all

@@ -9,7 +9,7 @@ from pathlib import Path
 from hetsim.analysis.sweep import Dimension, Outcome
 from hetsim.core.errors import InputError, Place
 from hetsim.formats.atomic import write_bytes
-from hetsim.formats.csv_file import csv_cell, write_csv
+from hetsim.formats.exports.csv_file import csv_cell, write_csv
 from hetsim.study.sweep.point import digest_of
 
 _FIGURES: Mapping[str, Callable[[str], float]] = {

@@ -19,10 +19,10 @@ from hetsim.analysis.tables import run_table
 from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
-from hetsim.formats.document import Node
-from hetsim.formats.platform_file import platform_from
-from hetsim.formats.scenario_file import scenario_from
-from hetsim.study.loading import load_workload
+from hetsim.formats.document.node import Node
+from hetsim.formats.loading import load_workload
+from hetsim.formats.native.platform_file import platform_from
+from hetsim.formats.native.scenario_file import scenario_from
 from hetsim.study.platform_changes import with_faster_links
 from hetsim.study.run import noting_warnings, run_scenario
 from hetsim.study.sweep.point import FileSet, Point

@@ -1,0 +1,1 @@
+"""Timelines and tables in the formats of other tools."""

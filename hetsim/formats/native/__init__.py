@@ -1,0 +1,1 @@
+"""hetsim's own files: scenarios, platforms, models, graphs and saved timelines."""

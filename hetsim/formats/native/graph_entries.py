@@ -1,0 +1,144 @@
+"""The keys of hetsim's own graph files."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from hetsim.core.graph import ELEMENT_SIZES
+from hetsim.core.program import COMMUTE, READ, REDUCE, SCRATCH, WRITE, Action
+from hetsim.formats.document.fields import (
+    Count,
+    Flops,
+    Integer,
+    Name,
+    PolicyName,
+    Real,
+    Scalar,
+    Size,
+    Switch,
+    Text,
+    Time,
+    parse_choice,
+)
+from hetsim.formats.document.validation import Entry, FileEntry
+from hetsim.formats.native.loops import LoopEntry
+
+Names = Name | list[Name] | None
+Times = Annotated[dict[str, Time], msgspec.Meta(description="a mapping such as {cpu: 5 ms}")]
+
+ACCESSES = {
+    "reads": READ,
+    "writes": WRITE,
+    "commutes": COMMUTE,
+    "reduces": REDUCE,
+    "scratch": SCRATCH,
+}
+ACTIONS = {
+    "allocate": Action.ALLOCATE,
+    "upload": Action.UPLOAD,
+    "download": Action.DOWNLOAD,
+    "free": Action.FREE,
+    "update_device": Action.UPLOAD,
+    "update_host": Action.DOWNLOAD,
+    "wont_use": Action.HINT,
+    "wait": Action.WAIT,
+    "sync": Action.SYNC,
+}
+CLAUSES = ("copy", "copyin", "copyout", "create")
+
+_DTYPE = Scalar("a dtype, such as float32", lambda text: parse_choice(text, "dtype", ELEMENT_SIZES))
+
+
+class DatumEntry(Entry, kw_only=True):
+    """A datum, by its size or by its shape and dtype. With `loop`, one for each index."""
+
+    size: Size | None = None
+    shape: Count | list[Count] | None = None
+    dtype: Annotated[str, _DTYPE] | None = None
+    home: Name | None = None
+    initialized: Switch | None = None
+    temporary: Switch | None = None
+    policy: PolicyName | None = None
+    pinned: Switch | None = None
+    loop: LoopEntry | None = None
+
+
+class KernelEntry(Entry, kw_only=True):
+    codelet: Name | None = None
+    time: Times | None = None
+    device: Name | None = None
+    flops: Flops | None = None
+    bytes_touched: Size | None = None
+    blocking: Switch | None = None
+    asynchronous: Switch | None = msgspec.field(default=None, name="async")
+    argument_size: Size | None = None
+    arguments: list[Real] | None = None
+    resizes: dict[str, Size] | None = None
+    footprint: Name | None = None
+    recorded_time: Times | None = None
+
+
+class TaskEntry(KernelEntry, kw_only=True):
+    """A task. `time` goes by cpu, gpu, a kind or a device; without it the models decide."""
+
+    id: Name | None = None
+    reads: Names = None
+    writes: Names = None
+    commutes: Names = None
+    reduces: Names = None
+    scratch: Names = None
+    operands: list[dict[str, str]] | None = None
+    after: Names = None
+    priority: Integer | None = None
+
+
+class DirectiveEntry(Entry, kw_only=True):
+    """One step that moves data, gives a hint or waits."""
+
+    allocate: Names = None
+    upload: Names = None
+    download: Names = None
+    free: Names = None
+    update_device: Names = None
+    update_host: Names = None
+    wont_use: Names = None
+    wait: Switch | None = None
+    sync: Switch | None = None
+    device: Name | None = None
+    asynchronous: Switch | None = msgspec.field(default=None, name="async")
+    id: Name | None = None
+    after: Names = None
+
+
+class LoopStep(Entry, kw_only=True):
+    """Repeats its tasks: `loop: 1000`, or `loop: {i: 8}` to use $i and $(i+1) in them."""
+
+    loop: LoopEntry
+    tasks: list[Any]
+
+
+class RegionStep(Entry, kw_only=True):
+    """A data region around its tasks, with OpenACC's clauses."""
+
+    name: Name | None = msgspec.field(default=None, name="region")
+    copy: Names = None
+    copyin: Names = None
+    copyout: Names = None
+    create: Names = None
+    device: Name | None = None
+    tasks: list[Any]
+
+
+class GraphFile(FileEntry, kw_only=True):
+    """A task graph for hetsim. Dependencies follow from order and access, plus `after`."""
+
+    name: Name | None = None
+    description: Text | None = None
+    temporary: Switch | None = None
+    infer_dependencies: Switch | None = None
+    model_names: dict[str, Name | list[Name]] | None = None
+    data: dict[str, Size | DatumEntry] | None = None
+    tasks: list[Any]
+
+
+STEPS = (TaskEntry, DirectiveEntry, LoopStep, RegionStep)

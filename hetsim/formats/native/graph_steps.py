@@ -1,0 +1,147 @@
+"""One task or directive of a graph file, from its validated entry."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import msgspec
+
+from hetsim.core.errors import InputError
+from hetsim.core.graph import TaskGraph
+from hetsim.core.program import (
+    MODE_NAMES,
+    WRITE,
+    Action,
+    Directive,
+    Kernel,
+    Step,
+    Task,
+)
+from hetsim.formats.document import fields
+from hetsim.formats.document.node import Node
+from hetsim.formats.document.validation import parse, parse_all, parse_each, scalars
+from hetsim.formats.native.graph_entries import ACCESSES, ACTIONS, DirectiveEntry, KernelEntry
+
+_KERNEL_KEYS = frozenset(field.encode_name for field in msgspec.structs.fields(KernelEntry))
+_MODES = {name: mode for mode, name in MODE_NAMES.items()}
+
+
+class Prototype(NamedTuple):
+    make: Callable[[], Step]  # a loop calls it once for each iteration
+    name: str
+    after: tuple[str, ...]
+
+
+class StepReader:
+    def __init__(self, graph: TaskGraph) -> None:
+        self.graph = graph
+        self.kernels: dict[str, Kernel] = {}
+        self.modes: dict[tuple[int, ...], tuple[int, ...]] = {}
+        self.matching = cache(graph.matching)  # a pattern scans all data
+
+    def task(self, node: Node) -> Prototype:
+        data, modes = self._operands(node)
+        written = repr([pair for pair in node.value.items() if pair[0] in _KERNEL_KEYS])
+        kernel = self.kernels.get(written)
+        if kernel is None:
+            kernel = self.kernels[written] = self._kernel(node)
+        for resized in kernel.resizes:
+            if not any(d == resized and mode & WRITE for d, mode in zip(data, modes, strict=True)):
+                name = self.graph.data[resized].name
+                problem = f"this task resizes '{name}' but does not write it"
+                raise node["resizes"].error(problem, f"Add '{name}' to `writes`.")
+        given = node.value.get("priority") is not None
+        priority = parse(node["priority"], fields.INTEGER) if given else 0
+        modes = self.modes.setdefault(modes, modes)
+        return _prototype(node, partial(Task, kernel, data, modes, priority))
+
+    def directive(self, node: Node) -> Prototype:
+        key, *others = (key for key in node.value if key in ACTIONS)
+        if others:
+            problem = f"one step cannot both {key} and {others[0]}"
+            raise node.error(problem, "Write two steps, in the order in which they happen.")
+        values = scalars(node, DirectiveEntry)
+        data: dict[int, None] = {}
+        if ACTIONS[key] not in (Action.WAIT, Action.SYNC):
+            for pattern in parse_all(node[key], fields.NAME):
+                with node[key].blamed():
+                    data |= dict.fromkeys(self.matching(pattern))
+            if not data:
+                raise node.error(f"`{key}` names no data", f"Write `{key}: [a, b]`.")
+        elif not values.get(key):
+            raise node.error(
+                f"`{key}` can only be true", f"Write `{key}: true`, or remove the step."
+            )
+        device, asynchronous = values.get("device", ""), values.get("asynchronous")
+        return _prototype(node, partial(Directive, ACTIONS[key], tuple(data), device, asynchronous))
+
+    def _index(self, name: str, node: Node) -> int:
+        try:
+            return self.graph.index_of(name)
+        except InputError as error:
+            raise error.at(node.place) from None
+
+    def _operands(self, node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        if node.value.get("operands") is not None:
+            return self._ordered_operands(node)
+        modes: dict[int, int] = {}
+        for key, mode in ACCESSES.items():
+            names = node.value.get(key)
+            if names is None:
+                continue
+            listed = node[key]
+            for name in names if isinstance(names, list) else [names]:
+                datum = self._index(str(name), listed)
+                if modes.get(datum, mode) != mode and mode != WRITE:
+                    problem = f"'{name}' is in `{key}`, and is accessed in another way too"
+                    raise listed.error(problem, f"List it under `{key}` alone.")
+                modes[datum] = modes.get(datum, 0) | mode
+        return tuple(modes), tuple(modes.values())
+
+    def _ordered_operands(self, node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        for key in ACCESSES:
+            if key in node.value:
+                raise node[key].error(f"`{key}` and `operands` are both given", "Keep one of them.")
+        data, modes = [], []
+        for operand in node["operands"]:
+            for access in operand:
+                data.append(self._index(str(access.key), access))
+                with access.blamed():
+                    modes.append(_MODES[fields.parse_choice(access.value, "access mode", _MODES)])
+        return tuple(data), tuple(modes)
+
+    def _kernel(self, node: Node) -> Kernel:
+        values = scalars(node, KernelEntry)
+        times = {key: _times(node[key]) for key in ("time", "recorded_time")}
+        if "codelet" not in values and not (times["time"] or values.get("flops")):
+            raise node.error(
+                "this task does not say what it runs",
+                "Give `codelet: NAME`, with `time: {cpu: 5 ms}` unless the platform has its model.",
+            )
+        values.setdefault("codelet", "task")
+        resizes = parse_each(node["resizes"], fields.SIZE)
+        return Kernel(
+            **values,
+            time=times["time"],
+            recorded_time=times["recorded_time"],
+            arguments=parse_all(node["arguments"], fields.REAL),
+            resizes={self._index(name, node["resizes"]): size for name, size in resizes.items()},
+        )
+
+
+def _prototype(node: Node, make: Callable[[], Step]) -> Prototype:
+    name = "" if node.value.get("id") is None else parse(node["id"], fields.NAME)
+    after = parse_all(node["after"], fields.NAME) if "after" in node.value else ()
+    return Prototype(make, name, tuple(dict.fromkeys(after)))
+
+
+def _times(node: Node) -> dict[str, float]:
+    times: dict[str, float] = {}
+    for part in node:
+        label = str(part.key)
+        if label.casefold() in ("cpu", "gpu"):
+            label = label.casefold()
+        if label in times:
+            raise part.error(f"duplicate key '{label}' in {node.title}", "Keep one of them.")
+        times[label] = parse(part, fields.TIME)
+    return times

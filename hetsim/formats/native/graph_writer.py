@@ -1,0 +1,131 @@
+"""Writing a graph in hetsim's own format, with any loops unrolled."""
+
+from pathlib import Path
+from typing import Any
+
+from hetsim.core.graph import TaskGraph
+from hetsim.core.program import (
+    MODE_NAMES,
+    READ_WRITE,
+    Action,
+    Datum,
+    Directive,
+    Kernel,
+    Region,
+    Task,
+)
+from hetsim.formats.document import fields
+from hetsim.formats.document.layout import write_document
+from hetsim.formats.document.node import FORMAT
+from hetsim.formats.document.validation import written
+from hetsim.formats.native.graph_entries import (
+    ACCESSES,
+    ACTIONS,
+    CLAUSES,
+    DatumEntry,
+    KernelEntry,
+    RegionStep,
+)
+
+_KEY_OF = {action: key for key, action in reversed(ACTIONS.items())}
+
+
+def write_graph_file(graph: TaskGraph, path: str | Path) -> None:
+    """As JSON if the path ends in .json, else as YAML."""
+    document: dict[str, Any] = {"format": FORMAT, "name": graph.name}
+    if not graph.infer_dependencies:
+        document["infer_dependencies"] = False
+    if graph.model_names:
+        document["model_names"] = graph.model_names
+    document["data"] = {datum.name: _datum(datum) for datum in graph.data}
+    document["tasks"] = _program(graph)
+    write_document(path, document)
+
+
+def unique_ids(graph: TaskGraph) -> list[str]:
+    """A name for each step. One that a loop repeats gets a number from its second use on."""
+    taken = {step.name for step in graph.steps}
+    seen: set[str] = set()
+    ids = []
+    for index, step in enumerate(graph.steps):
+        name = step.name
+        if not name or name in seen:
+            name = f"{name}#{index}" if name else graph.name_of(index)
+            while name in taken:
+                name += "'"
+        seen.add(name)
+        ids.append(name)
+    return ids
+
+
+def _datum(datum: Datum) -> dict[str, Any]:
+    return written(datum, DatumEntry) | ({"shape": datum.shape} if datum.shape else {})
+
+
+def _program(graph: TaskGraph) -> list[dict[str, Any]]:
+    ids = unique_ids(graph)
+    awaited = {other for step in graph.steps for other in step.after}
+    kernels: dict[int, dict[str, Any]] = {}
+    open_lists: list[list[dict[str, Any]]] = [[]]
+    for index, step in enumerate(graph.steps):
+        entry: dict[str, Any] = {"id": ids[index]} if step.name or index in awaited else {}
+        if isinstance(step, Task):
+            if id(step.kernel) not in kernels:
+                kernels[id(step.kernel)] = _kernel(graph, step.kernel)
+            entry |= {"codelet": step.kernel.codelet} | _operands(graph, step)
+            entry |= kernels[id(step.kernel)]
+            if step.priority:
+                entry["priority"] = step.priority
+        elif isinstance(step, Directive) and step.action == Action.ENTER:
+            open_lists[-1].append(_region(step.region or Region()))
+            open_lists.append(open_lists[-1][-1]["tasks"])
+            continue
+        elif isinstance(step, Directive) and step.action == Action.EXIT:
+            open_lists.pop()
+            continue
+        elif isinstance(step, Directive):
+            entry |= _directive(graph, step)
+        if step.after:
+            entry["after"] = [ids[other] for other in step.after]
+        open_lists[-1].append(entry)
+    return open_lists[0]
+
+
+def _region(region: Region) -> dict[str, Any]:
+    clauses = {clause: getattr(region, clause) for clause in CLAUSES if getattr(region, clause)}
+    return {"region": region.name} | written(region, RegionStep) | clauses | {"tasks": []}
+
+
+def _directive(graph: TaskGraph, step: Directive) -> dict[str, Any]:
+    names = [graph.data[datum].name for datum in step.data]
+    entry: dict[str, Any] = {
+        _KEY_OF[step.action]: True if step.action in (Action.WAIT, Action.SYNC) else names
+    }
+    if step.device:
+        entry["device"] = step.device
+    if step.asynchronous is not None:
+        entry["async"] = step.asynchronous
+    return entry
+
+
+def _operands(graph: TaskGraph, task: Task) -> dict[str, Any]:
+    """As `reads` and `writes` if these give the same operands in the same order."""
+    operands = [(graph.data[d].name, mode) for d, mode in zip(task.data, task.modes, strict=True)]
+    lists = {
+        key: [name for name, m in operands if m == mode or (m == READ_WRITE and mode < READ_WRITE)]
+        for key, mode in ACCESSES.items()
+    }
+    order = dict.fromkeys(name for names in lists.values() for name in names)
+    if list(order) == [name for name, _ in operands]:
+        return {key: names for key, names in lists.items() if names}
+    return {"operands": tuple({name: MODE_NAMES[mode]} for name, mode in operands)}
+
+
+def _kernel(graph: TaskGraph, kernel: Kernel) -> dict[str, Any]:
+    containers = {
+        "time": {key: fields.TIME.write(time) for key, time in kernel.time.items()},
+        "recorded_time": {key: fields.TIME.write(t) for key, t in kernel.recorded_time.items()},
+        "arguments": kernel.arguments,
+        "resizes": {graph.data[d].name: fields.SIZE.write(n) for d, n in kernel.resizes.items()},
+    }
+    return written(kernel, KernelEntry) | {key: part for key, part in containers.items() if part}

@@ -1,0 +1,1 @@
+"""Task graphs from workflow tools: WfFormat, DAX, DOT and STG."""

@@ -1,0 +1,173 @@
+"""What WfFormat, DAX, DOT and STG have in common: jobs with listed parents, and files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hetsim.core.dependencies import topological_order
+from hetsim.core.errors import InputError, Place, listing, suggest, warn
+from hetsim.core.graph import TaskGraph
+from hetsim.core.limits import MAX_STEPS, check_limit
+from hetsim.core.program import READ, WRITE, Datum, Kernel, Step, Task
+from hetsim.formats.document.fields import parse_name
+
+
+@dataclass(kw_only=True, slots=True)
+class Job:
+    id: str
+    codelet: str
+    line: int
+    time: dict[str, float] = field(default_factory=dict)
+    flops: float = 0.0
+    priority: int = 0
+    parents: dict[str, int] = field(default_factory=dict)  # each with the line that lists it
+    inputs: dict[str, int] = field(default_factory=dict)  # file names, each with its size
+    outputs: dict[str, int] = field(default_factory=dict)
+
+
+def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
+    """Jobs keep their order, except that parents come first.
+
+    Each job's output is a datum of its own, even if another job writes a file of that name.
+    """
+    check_limit(len(jobs), MAX_STEPS, "tasks", Place(file))
+    parents = _parents(jobs, file)
+    writers: dict[str, dict[int, None]] = {}
+    for index, job in enumerate(jobs):
+        for output in job.outputs:
+            writers.setdefault(output, {})[index] = None
+    sources = _sources(jobs, parents, writers, file)
+    graph = TaskGraph(name)
+    graph.file, graph.infer_dependencies = file, False
+    files = _Files(graph, jobs, writers, sources)
+    kernels: dict[object, Kernel] = {}
+    step_of: dict[int, int] = {}
+    for index in _order(jobs, parents, file):
+        job = jobs[index]
+        try:
+            key = (job.codelet, job.flops, *job.time.items())
+            if key not in kernels:
+                kernels[key] = Kernel(parse_name(job.codelet), job.time, flops=job.flops)
+            reads = [files.datum(n, writer, job.inputs[n]) for n, writer in sources[index]]
+            writes = [files.datum(n, index, size) for n, size in job.outputs.items()]
+            modes = (READ,) * len(reads) + (WRITE,) * len(writes)
+            task = Task(kernels[key], (*reads, *writes), modes, job.priority)
+            task.name, task.line = parse_name(job.id), job.line
+        except InputError as error:
+            raise error.at(Place(file, job.line)) from None
+        task.after = tuple(sorted(step_of[parent] for parent in parents[index]))
+        step_of[index] = graph.append(task)
+    if files.conflicts:
+        warn(
+            f"{file}: {len(files.conflicts)} file names have conflicting sizes "
+            f"({listing(files.conflicts, 3)}); the producer's size is used, else the first given"
+        )
+    return graph
+
+
+def _parents(jobs: Sequence[Job], file: str) -> list[dict[int, None]]:
+    index_of: dict[str, int] = {}
+    for index, job in enumerate(jobs):
+        first = index_of.setdefault(job.id, index)
+        if first != index:
+            problem = f"the id '{job.id}' is used twice: on line {jobs[first].line} too"
+            raise InputError(problem, Place(file, job.line), "Give each task its own id.")
+    for job in jobs:
+        for parent, line in job.parents.items():
+            if parent not in index_of:
+                problem = f"'{job.id}' depends on the unknown task '{parent}'"
+                raise InputError(problem, Place(file, line), suggest(parent, index_of))
+    return [dict.fromkeys(index_of[parent] for parent in job.parents) for job in jobs]
+
+
+def _order(jobs: Sequence[Job], parents: Sequence[Mapping[int, None]], file: str) -> list[int]:
+    skeleton = TaskGraph()
+    skeleton.file, skeleton.infer_dependencies = file, False
+    for job, earlier in zip(jobs, parents, strict=True):
+        step = Step((), ())
+        step.name, step.line, step.after = job.id, job.line, tuple(sorted(earlier))
+        skeleton.append(step)
+    return topological_order(skeleton)
+
+
+def _sources(
+    jobs: Sequence[Job],
+    parents: list[dict[int, None]],
+    writers: Mapping[str, Mapping[int, None]],
+    file: str,
+) -> list[list[tuple[str, int | None]]]:
+    """For each job, the files that it reads, each with the job that wrote it, if any did.
+
+    A job reads what its parents wrote; failing that, the nearest earlier writer's file. A sole
+    writer that is not among its ancestors becomes a parent, since the file has to exist.
+    """
+    order = _order(jobs, parents, file)
+    sources: list[list[tuple[str, int | None]]] = [[] for _ in jobs]
+    distant: list[tuple[int, str]] = []
+    for index, job in enumerate(jobs):
+        for name in job.inputs:
+            made_by = writers.get(name, {})
+            fewer, more = sorted((made_by, parents[index]), key=len)
+            near = sorted(other for other in fewer if other in more)
+            if near:
+                sources[index] += [(name, writer) for writer in near]
+            elif made_by:
+                distant.append((index, name))
+            else:
+                sources[index].append((name, None))
+    # Ancestors as bit sets, over the few writers in question only, in the order of the program.
+    wanted = {writer for name in {name for _, name in distant} for writer in writers[name]}
+    numbered = [index for index in order if index in wanted]
+    bit = {index: 1 << number for number, index in enumerate(numbered)}
+    ancestors = [0] * len(jobs)
+    for index in order if distant else []:
+        for parent in parents[index]:
+            ancestors[index] |= ancestors[parent] | bit.get(parent, 0)
+    masks = {name: sum(bit[w] for w in writers[name]) for name in {name for _, name in distant}}
+    added: list[str] = []
+    for index, name in distant:
+        earlier = ancestors[index] & masks[name]
+        writer = numbered[earlier.bit_length() - 1] if earlier else None
+        if writer is None and len(writers[name]) == 1 and index not in writers[name]:
+            (writer,) = writers[name]
+            parents[index][writer] = None
+            added.append(f"{jobs[writer].id} -> {jobs[index].id}")
+        sources[index].append((name, writer))
+    if added:
+        warn(
+            f"{file}: {len(added)} dependencies that the files imply are not listed, "
+            f"and were added ({listing(added, 3)})"
+        )
+    return sources
+
+
+class _Files:
+    def __init__(
+        self,
+        graph: TaskGraph,
+        jobs: Sequence[Job],
+        writers: Mapping[str, Mapping[int, None]],
+        sources: list[list[tuple[str, int | None]]],
+    ) -> None:
+        self.graph = graph
+        self.jobs = jobs
+        self.writers = writers
+        self.consumed = {source for read in sources for source in read}
+        self.data: dict[tuple[str, int | None], int] = {}
+        self.sizes: dict[str, int] = {}
+        self.conflicts: dict[str, None] = {}
+
+    def datum(self, name: str, writer: int | None, size: int) -> int:
+        """A writer comes before its readers, so the size that is declared is the writer's."""
+        if self.sizes.setdefault(name, size) != size:
+            self.conflicts[name] = None
+        if (name, writer) not in self.data:
+            title = name
+            if writer is not None and (
+                len(self.writers[name]) > 1 or (name, None) in self.consumed
+            ):
+                title = f"{name} from {self.jobs[writer].id}"
+            intermediate = writer is not None and (name, writer) in self.consumed
+            self.data[name, writer] = self.graph.declare(
+                Datum(parse_name(title), size, initialized=writer is None, temporary=intermediate)
+            )
+        return self.data[name, writer]

@@ -1,0 +1,1 @@
+"""Turns a scenario into a plan: durations, dependencies and data regions."""

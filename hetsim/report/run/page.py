@@ -1,0 +1,148 @@
+"""The report of a scenario's runs: the conclusion first, then the evidence."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hetsim.analysis.result import Result, Run
+from hetsim.report.blocks import (
+    Block,
+    Columns,
+    Gantts,
+    Notice,
+    Page,
+    PerChoice,
+    Section,
+    Sentences,
+    Table,
+    Text,
+    Track,
+)
+from hetsim.report.gantt import shared_unit
+from hetsim.report.page import write_page
+from hetsim.report.platform_graph import Topology, link_table, platform_chart
+from hetsim.report.run import charts as run_charts
+from hetsim.report.run import tables as run_tables
+from hetsim.report.run.series_charts import series_charts
+from hetsim.report.style import codelet_colours
+from hetsim.report.text import counted
+
+_SERIES_POINTS = 200_000  # in all the charts under the Gantt charts; at most 1.5 MB
+_HOW_TO_MOVE = (
+    "Drag to zoom, shift-drag to pan, double-click to go back. Click a task for its "
+    "predecessors and the copies that it waited for. Dashed lines are lower bounds."
+)
+
+
+def write_report(result: Result, path: str | Path) -> None:
+    """Writes one HTML file that works offline."""
+    write_page(report_page(result), path)
+
+
+def report_page(result: Result) -> Page:
+    runs = result.runs
+    colours = codelet_colours(run.timeline for run in runs)
+    sections = [
+        Section("Summary", _summary(result)),
+        Section("Timeline", [_timeline(runs)], _HOW_TO_MOVE),
+        Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
+        Section("Transfers", _transfers(runs, colours)),
+        Section("Platform", _platform(result)),
+    ]
+    if result.inputs:
+        inputs = Table(["Input", "Value"], list(result.inputs.items()), text_columns=2, shown=40)
+        sections.append(Section("Inputs", [inputs], "What is needed to repeat this run."))
+    choices = [run.scheduler for run in runs]
+    return Page(result.name, _subtitle(result.best), sections, choices, runs.index(result.best))
+
+
+def track(run: Run) -> Track:
+    """A Gantt chart with the run's bounds and critical path."""
+    bounds = {
+        "critical path bound": run.bounds.critical_path,
+        "area bound": run.bounds.area,
+        "transfer bound": run.bounds.transfer,
+    }
+    return Track(run.timeline, bounds=bounds, critical_path=run.critical_path.steps.tolist())
+
+
+def _timeline(runs: Sequence[Run]) -> Gantts:
+    unit = shared_unit(run.timeline for run in runs)
+    points = _SERIES_POINTS // len(runs)
+    tracks = [
+        replace(
+            track(run), panels=list(series_charts(run.timeline, unit, points, packed=True).values())
+        )
+        for run in runs
+    ]
+    return Gantts(tracks, follow_choice=True)
+
+
+def topology(result: Result, run: Run) -> Topology:
+    timeline = run.timeline
+    workers = [sum(w.node == n for w in timeline.workers) for n in range(len(timeline.nodes))]
+    # Among compared results, the links are those of the one that has the best run.
+    links = result.links if timeline.network == result.best.timeline.network else ()
+    return Topology(timeline.nodes, workers, links, timeline.network)
+
+
+def _subtitle(run: Run) -> str:
+    timeline = run.timeline
+    gpus = sum(timeline.nodes[worker.node].is_gpu for worker in timeline.workers)
+    counts = {"CPU worker": len(timeline.workers) - gpus, "GPU": gpus}
+    machine = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    return f"{counted(len(timeline.tasks), 'task')} on {machine}"
+
+
+def _summary(result: Result) -> list[Block]:
+    blocks: list[Block] = [Sentences(result.headline.sentences)]
+    if result.warnings:
+        blocks.append(Notice("Warnings", result.warnings))
+    blocks += [run_charts.comparison_chart(result.runs), run_tables.runs_table(result)]
+    advice: list[Block] = [run_tables.what_if_table(result)] if result.what_ifs else []
+    if any(len(run.timeline.copies.size) for run in result.runs):
+        advice.append(PerChoice([[run_tables.findings_table(run)] for run in result.runs]))
+    if advice:
+        blocks.append(Columns(advice))
+    if not result.what_ifs:
+        blocks.append(Text("Run with --what-if to rank changes by the time they save.", quiet=True))
+    return blocks
+
+
+def _profile(run: Run, colours: Mapping[str, str]) -> list[Block]:
+    profile = run_tables.profile_table(run, colours)
+    if run.makespan <= 0:
+        return [profile]
+    opening = Text(f"The critical path as it ran under {run.scheduler}:")
+    return [opening, run_tables.split_facts(run), run_charts.workers_chart(run), profile]
+
+
+def _transfers(runs: Sequence[Run], colours: Mapping[str, str]) -> list[Block]:
+    moved = [len(run.timeline.copies.size) > 0 for run in runs]
+    if not any(moved):
+        return [Text("No copies were made or recorded.", quiet=True)]
+    panes: list[list[Block]] = [
+        [
+            Text(f"Under {run.scheduler}. Times add up the copies, which may overlap.", quiet=True),
+            Columns([*run_tables.transfer_tables(run, colours), run_charts.matrix_chart(run)]),
+        ]
+        if copied
+        else [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
+        for run, copied in zip(runs, moved, strict=True)
+    ]
+    return [run_charts.causes_chart(runs), PerChoice(panes)]
+
+
+def _platform(result: Result) -> list[Block]:
+    """Compared runs may have had different machines."""
+    topologies = [topology(result, run) for run in result.runs]
+    if all(other == topologies[0] for other in topologies):
+        return _drawn(topologies[0])
+    return [PerChoice([_drawn(each) for each in topologies])]
+
+
+def _drawn(machine: Topology) -> list[Block]:
+    blocks: list[Block] = [platform_chart(machine)]
+    if machine.edges():
+        blocks.append(link_table(machine))
+    return [Columns(blocks)] if len(machine.nodes) <= 4 else blocks

@@ -1,0 +1,89 @@
+"""The report of a sweep: the best configuration, then how the time depends on each axis."""
+
+from itertools import combinations, islice
+from pathlib import Path
+
+from hetsim.analysis.sweep import Role, SweepResult, is_constant
+from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
+from hetsim.core.errors import listing
+from hetsim.report.blocks import Block, Columns, Fold, Notice, Page, Section, Sentences, Table
+from hetsim.report.page import write_page
+from hetsim.report.sweep import charts as sweep_charts
+from hetsim.report.sweep import tables as sweep_tables
+from hetsim.report.text import counted
+
+_MOST_HEAT_MAPS = 10
+_PAIRED = (
+    "Two schedulers are compared at each point of the whole grid that both finished. The interval "
+    "is for the geometric mean of their ratio. Over seeds or workloads it says how sure that mean "
+    "is; over configurations it only shows how much the ratio depends on them."
+)
+
+
+def write_sweep_page(result: SweepResult, path: str | Path) -> None:
+    """At least one point must have finished."""
+    write_page(sweep_page(result), path)
+
+
+def sweep_page(result: SweepResult) -> Page:
+    last = len(result.shape) - 1
+    axes = [n for n in result.varied(Role.CHOICE, Role.WORKLOAD) if n != last]
+    axes = [n for n in axes if not is_constant(result.times, n)] or axes or result.varied(Role.SEED)
+    sections = [Section("Summary", _summary(result))]
+    if axes:
+        curves = [sweep_charts.curve(result, n) for n in axes]
+        sections.append(Section("Curves", [Columns(curves)], "Lower is better."))
+    if maps := _heat_maps(result, axes):
+        sections.append(Section("Heat maps", [Columns(maps)], "Lighter is better."))
+    if pairs := paired(result):
+        blocks = [sweep_charts.pairs_chart(pairs), sweep_tables.pairs_table(pairs)]
+        sections.append(Section("Schedulers", blocks, _PAIRED))
+    messages = [
+        sweep_tables.messages_table(result, found, title)
+        for title, found in (("Failed points", result.errors), ("Warnings", result.warnings))
+        if found
+    ]
+    if messages:
+        sections.append(Section("Messages", messages))
+    swept = [
+        (
+            f"{each.title} (swept)",
+            listing((f"({x})" if each.keys[1:] else x for x in each.labels), 40),
+        )
+        for each in result.dimensions
+    ]
+    inputs = Table(["Input", "Value"], [*swept, *result.inputs.items()], text_columns=2, shown=40)
+    sections.append(Section("Inputs", [inputs], "What is needed to repeat this sweep."))
+    over = "; ".join(result.dimensions[n].title for n in result.varied(*Role))
+    subtitle = counted(len(result.outcomes), "point") + (f" over {over}" if over else "")
+    return Page(result.name, subtitle, sections)
+
+
+def _summary(result: SweepResult) -> list[Block]:
+    notes = caveats(result)
+    total = len(result.outcomes)
+    failed = sum(map(len, result.errors.values()))
+    warned = sum(bool(outcome.warnings) for outcome in result.outcomes)
+    notes += [
+        f"{count:,} of {total:,} points {what}; see Messages."
+        for count, what in ((failed, "failed"), (warned, "had a warning"))
+        if count
+    ]
+    blocks: list[Block] = [Sentences(conclusion(result))]
+    if notes:
+        blocks.append(Notice("Read with care", notes))
+    blocks.append(sweep_tables.ranking_table(result))
+    choices = result.varied(Role.CHOICE)
+    if len(choices) > 1:
+        tables = [sweep_tables.best_by_value(result, n) for n in choices]
+        blocks.append(Fold("The best for each value of an axis", tables))
+    return blocks
+
+
+def _heat_maps(result: SweepResult, axes: list[int]) -> list[Block]:
+    pairs = islice(combinations(axes, 2), _MOST_HEAT_MAPS)
+    maps: list[Block] = [sweep_charts.heat_map(result, *pair) for pair in pairs]
+    if result.shape[-1] > 1:
+        alone = [n for n in axes if not maps or result.dimensions[n].role is Role.WORKLOAD]
+        maps += [sweep_charts.scheduler_map(result, n) for n in alone]
+    return maps

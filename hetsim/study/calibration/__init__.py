@@ -1,0 +1,1 @@
+"""Measuring a machine, and fitting the runtime's overheads to it."""

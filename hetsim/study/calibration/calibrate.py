@@ -1,0 +1,196 @@
+"""Calibrating this machine into a platform file, new or existing."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hetsim.apps import build_app
+from hetsim.apps.tiled import check_options
+from hetsim.core.errors import InputError, Place, listing, warn
+from hetsim.core.platform import Platform
+from hetsim.formats.atomic import check_writable
+from hetsim.formats.document import fields
+from hetsim.formats.document.validation import parse_each, scalars
+from hetsim.formats.loading import load_workload, scenario_document, workload_options
+from hetsim.formats.native.codelet_entry import read_codelets
+from hetsim.formats.native.platform_file import read_platform, write_platform
+from hetsim.formats.native.scenario_file import ScenarioFile, check_scenario
+from hetsim.hardware.builtin import app_workload, real_app, smallest_options, tile_options
+from hetsim.hardware.calibration import Calibrator, Timed, require_room_to_check, with_row
+from hetsim.hardware.codelet import Workload
+from hetsim.hardware.probe import find_gpus, find_processors
+from hetsim.hardware.survey import survey
+from hetsim.hardware.timing import FULL, QUICK
+from hetsim.hardware.user.workload import UserCode
+from hetsim.study.calibration.overheads import build_of, this_build, with_overheads
+
+DEFAULT_TILES = (256, 512, 1024)
+_DEFAULT_MESHES = (1024, 4096)  # Jacobi's tile is its whole mesh
+_LARGEST_TILE = 2**15  # BLAS indexes a tile with 32 bits
+_SAVE_SECONDS = 3.0  # the most that a killed process loses
+
+# Built only when its turn comes, since a workload holds its inputs.
+Job = Callable[[], Workload]
+
+
+def app_jobs(apps: Sequence[str], tiles: Sequence[int], dtypes: Sequence[str]) -> list[Job]:
+    """Small tiles come first, so that an interrupted calibration has some of everything."""
+    wanted = [
+        (tile, app, dtype.casefold())
+        for app in map(real_app, apps)
+        for tile in tiles or (_DEFAULT_MESHES if app == "jacobi" else DEFAULT_TILES)
+        for dtype in dtypes
+    ]
+    for tile, _, dtype in wanted:
+        check_options(dtype, tile=tile)
+        if tile > _LARGEST_TILE:
+            problem = f"a tile of {tile:,} is past calibration's limit of {_LARGEST_TILE:,}"
+            raise InputError(problem, fix="`--tile` is the side of one tile, in elements.")
+    return [
+        _app_job(app, tile_options(app, tile, dtype))
+        for tile, app, dtype in sorted(dict.fromkeys(wanted), key=lambda job: job[0])
+    ]
+
+
+def scenario_job(scenario: str) -> Job:
+    """Exactly the kernels and shapes of a scenario. Its platform need not exist yet."""
+    document = scenario_document(scenario)
+    check_scenario(document)
+    node = document["workload"]
+    options = workload_options(node)
+    model_names = parse_each(document["model_names"], fields.NAME)
+    code = UserCode(read_codelets(document["codelets"]), model_names)
+    if "app" in options:
+        with node.blamed():
+            workload = code.in_app(_app_job(real_app(options.pop("app")), options)())
+    else:
+        seed = scalars(document, ScenarioFile).get("seed", 0)
+        workload = code.in_graph(load_workload(node), seed, node.place)
+    return lambda: workload
+
+
+def _app_job(app: str, options: Mapping[str, Any]) -> Job:
+    """Refuses a size that cannot fit at once, before its inputs are made."""
+    smallest = smallest_options(app, options)
+    require_room_to_check(build_app(app, smallest))
+    return partial(app_workload, app, smallest)
+
+
+@dataclass(frozen=True)
+class Settings:
+    quick: bool = False
+    cpu_workers: int | None = None  # by default the file's, else a core each, less one a GPU
+
+
+class Calibration:
+    """A platform file, and the machine that it describes, which must be this one."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        check_writable(path)
+        self.path = path
+        self._effort = QUICK if settings.quick else FULL
+        self._rounds = 5 if settings.quick else 9  # of the micro-graphs
+        self._processors = find_processors()
+        self._gpus, absence = find_gpus()
+        self.platform = read_platform(path) if path.is_file() and path.stat().st_size else None
+        if self.platform is not None:
+            self._check_same_machine(self.platform)
+        self._workers = self._choose_workers(settings.cpu_workers)
+        self._saved = self.platform
+        if absence:
+            warn(f"{absence}, so only the CPUs are calibrated")
+
+    def describe(self) -> str:
+        gpus = listing(each.gpu.kind for each in self._gpus) or "none"
+        return f"CPU workers: {self._workers} ({self._processors.kind}); GPUs: {gpus}"
+
+    def run(
+        self,
+        jobs: Sequence[Job],
+        progress: Callable[[str, int, int], None],
+        measured: Callable[[Timed], None],
+    ) -> Platform:
+        """However it ends, the file has every row that `measured` was told of."""
+        gpus = [each.gpu for each in self._gpus]
+        seats = self._processors.seats(self._workers)
+        calibrator = Calibrator(self._processors.kind, seats, gpus, self._effort)
+        next_save = time.monotonic() + _SAVE_SECONDS
+
+        def doing(subject: str, done: int, step: str) -> None:
+            progress(f"{subject}: {step}", done, len(jobs))
+
+        try:
+            platform = self.platform = self._surveyed(partial(doing, "machine", 0))
+            if build_of(platform) != this_build() and len(platform.gpus) <= len(gpus):
+                step = partial(doing, "machine", 0)
+                platform = with_overheads(platform, self._processors, self._rounds, step)
+                self.platform = platform
+            for done, job in enumerate(jobs):
+                workload = job()
+                for timed in calibrator.measure(
+                    workload, partial(doing, workload.graph.name, done)
+                ):
+                    platform = replace(platform, models=with_row(platform.models, timed))
+                    self.platform = platform
+                    measured(timed)
+                    if time.monotonic() >= next_save:
+                        self._save()
+                        next_save = time.monotonic() + _SAVE_SECONDS
+        finally:
+            self._save()
+        return platform
+
+    @property
+    def is_saved(self) -> bool:
+        return self.platform is self._saved
+
+    def _save(self) -> None:
+        if self.platform is not None and not self.is_saved:
+            write_platform(self.platform, self.path)
+            self._saved = self.platform
+
+    def _surveyed(self, doing: Callable[[str], None]) -> Platform:
+        """An earlier file keeps its devices and links, which its owner may have edited."""
+        earlier = self.platform
+        if earlier is not None and (earlier.gpus or not self._gpus):
+            return earlier
+        fresh = survey(self.path.stem, self._processors, self._gpus, self._workers, doing)
+        return replace(fresh, name=earlier.name, models=earlier.models) if earlier else fresh
+
+    def _check_same_machine(self, earlier: Platform) -> None:
+        there = [host.kind for host in earlier.hosts]
+        here = [self._processors.kind] * len(there)
+        # A calibration without the GPUs can be completed later, and the other way round.
+        if earlier.gpus and self._gpus:
+            there += [f"{gpu.kind} as {gpu.name}" for gpu in earlier.gpus]
+            here += [f"{each.gpu.kind} as {each.gpu.name}" for each in self._gpus]
+        if there != here:
+            raise InputError(
+                f"this file describes another machine: it has {listing(dict.fromkeys(there))}, "
+                f"and this one has {listing(dict.fromkeys(here))}",
+                Place(str(self.path)),
+                "Write to a new file with -o, or calibrate on that machine.",
+            )
+
+    def _choose_workers(self, asked: int | None) -> int:
+        usable, earlier = self._processors.usable, self.platform
+        if asked is not None and not 1 <= asked <= usable:
+            raise InputError(
+                f"{asked} CPU workers are asked for, and this process may use {usable} cores",
+                fix=f"Give --cpu-workers from 1 to {usable}.",
+            )
+        most = max(usable - len(self._gpus), 1)
+        if earlier is None or (self._gpus and not earlier.gpus):
+            return asked or min(earlier.cpu_workers if earlier else most, most) or 1
+        workers = asked or min(max(earlier.cpu_workers, 1), usable)
+        if workers != max(earlier.cpu_workers, 1):
+            raise InputError(
+                f"this file was calibrated with {earlier.cpu_workers} CPU workers busy, "
+                f"and times taken with {workers} would not match",
+                Place(str(self.path)),
+                "Write to a new file with -o.",
+            )
+        return workers

@@ -1,0 +1,264 @@
+"""The pages as a reader meets them, in Chromium without WebGL."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hetsim.analysis.result import Result, Run
+from hetsim.core.graph import TaskGraph
+from hetsim.core.models import Measurement, Model, ModelSet
+from hetsim.core.platform import Gpu, Host, Link, Platform
+from hetsim.core.scenario import Scenario, SchedulerChoice
+from hetsim.report.blocks import Gantts, Page, Section, Track
+from hetsim.report.calibration.page import write_calibration_page
+from hetsim.report.packing import pack
+from hetsim.report.page import render_page, write_page
+from hetsim.report.run.page import write_report
+from hetsim.study.run import run_scenario
+from tests.browser import chromium, layout_faults, opened, settle
+from tests.report_cases import machine, random_result, round_trip
+
+MARKUP = "</script><img src=x onerror=alert(1)>"
+BOLD = "<b>x</b>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+class Gantt:
+    """Finds points by Plotly's own axes and labels, not by the page's arithmetic."""
+
+    def __init__(self, page, selector=".chosen .gantt"):
+        self.page, self.chart = page, page.locator(selector).first
+
+    def point(self, lane, time):
+        self.chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
+        label = self.chart.locator(".ytick text").get_by_text(lane, exact=True).bounding_box()
+        area = self.chart.locator(".nsewdrag").bounding_box()
+        start, end = self.range()
+        x = area["x"] + area["width"] * (time - start) / (end - start)
+        return x, label["y"] + label["height"] / 2
+
+    def range(self):
+        return self.chart.evaluate("chart => chart.layout.xaxis.range")
+
+    def hover(self, lane, time):
+        self.page.mouse.move(0, 0)
+        self.page.mouse.move(*self.point(lane, time))
+        return self.page.wait_for_selector("#tooltip").inner_text()
+
+    def click(self, lane, time):
+        self.page.mouse.click(*self.point(lane, time))
+        self.page.wait_for_selector(".selection:not([hidden])")
+        settle(self.page)
+        return self.page.locator(".selection:not([hidden])")
+
+    def drag(self, lane, start, end):
+        self.page.mouse.move(*self.point(lane, start))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.point(lane, end), steps=3)
+        self.page.mouse.up()
+        settle(self.page)
+
+    def bars(self):
+        count = "c => c.data.filter(t => t.fill).reduce((n, t) => n + t.x.length / 6, 0)"
+        return self.chart.evaluate(count)
+
+    def is_aggregated(self):
+        return self.chart.locator("image").count() > 0
+
+
+def test_hover_click_toggle_and_zoom(browser, tmp_path):
+    write_report(round_trip(), tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        gantt = Gantt(page)
+        assert gantt.bars() == 6  # four tasks and two copies
+        words = gantt.hover("gpu0", 25).split("\n")
+        assert words[0] == "scale-it"
+        facts = dict(zip(words[1::2], words[2::2], strict=True))
+        assert (facts["Start"], facts["Duration"], facts["Read-write"]) == ("20 ms", "10 ms", "a")
+        assert "100 MB" in gantt.hover("host → gpu0", 15)
+
+        selection = gantt.click("gpu0", 25)
+        predecessors, copies = selection.locator("ul").all_inner_texts()
+        assert predecessors.split() == ["fill-it", "on", "cpu0,", "until", "10", "ms"]
+        assert copies.strip() == "a 100 MB, host → gpu0, until 20 ms"
+        selection.get_by_role("button", name="fill-it").click()
+        page.wait_for_selector(".selection h3:text('fill-it')")
+        page.keyboard.press("Escape")
+        page.wait_for_selector(".chosen .selection", state="hidden")
+
+        path = "c => c.data.find(t => t.name == 'critical path')?.x.filter(x => x !== null)"
+        assert gantt.chart.evaluate(path) is None
+        page.check("input.critical")
+        settle(page)
+        assert gantt.chart.evaluate(path) == pytest.approx([10, 20, 30, 40])
+
+        gantt.drag("gpu0", 12, 28)
+        ranges = page.locator(".gantts .js-plotly-plot").evaluate_all(
+            "charts => charts.map(chart => chart.layout.xaxis.range)"
+        )
+        assert len(ranges) >= 4
+        assert ranges == [pytest.approx([12, 28], abs=0.2)] * len(ranges)
+        # 100 MB cross a 10 GB/s link from 10 to 20 ms, which fills it.
+        load = page.locator(".chosen .chart").last.evaluate("chart => chart.data[1]")
+        assert (load["x"][1], load["customdata"][:2]) == (pytest.approx(20), [1, 0])
+        page.click("[data-move=all]")
+        settle(page)
+        assert gantt.range() == pytest.approx([0, 45], abs=0.3)
+
+
+def test_choosing_a_scheduler_changes_every_section(browser, tmp_path):
+    result = random_result(tasks=60, cpus=3, gpus=1)
+    other = next(run for run in result.runs if run is not result.best)
+    write_report(result, tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.locator(".gantt.js-plotly-plot").count() == 2
+        assert page.inner_text(".chosen summary h3") == result.best.scheduler
+        page.click(f".choices button:text-is('{other.scheduler}')")
+        settle(page)
+        assert page.inner_text(".chosen summary h3") == other.scheduler
+        assert page.locator(".chosen .chart.js-plotly-plot").count() >= 3
+        assert f"under {other.scheduler}" in page.inner_text("#profile")
+        assert f"under {result.best.scheduler}" not in page.inner_text("#profile")
+        page.uncheck("input.series")
+        assert not page.locator(".chosen .panels").is_visible()
+        page.check("input.series")
+        _check_layout_at_both_widths(page)
+
+
+def test_nothing_overlaps_with_64_workers_and_100_codelets(browser, tmp_path):
+    write_report(random_result(tasks=500, cpus=56, gpus=8, codelets=100), tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert "other codelets" in page.inner_text(".toolbar")
+        _check_layout_at_both_widths(page)
+        page.evaluate("document.querySelector('.ytick text').textContent = 'wide '.repeat(60)")
+        assert layout_faults(page), "the check must notice a planted fault"
+
+
+def _check_layout_at_both_widths(page):
+    for width in (1400, 800):
+        page.set_viewport_size({"width": width, "height": 1000})
+        settle(page)
+        assert layout_faults(page) == []
+
+
+def _chain(count):
+    """Task n runs from n ms to n + 1 ms."""
+    graph = TaskGraph()
+    for n in range(count):
+        graph.add_task("step", time={"cpu": "1 ms"}, after=[n - 1] if n else [], name=f"t{n}")
+    return run_scenario(Scenario(platform=machine(cpus=1, gpus=0), graph=graph))
+
+
+def test_a_crowded_lane_is_aggregated_until_zoomed(browser, tmp_path):
+    write_report(_chain(5000), tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        gantt = Gantt(page)
+        assert gantt.is_aggregated()
+        assert gantt.bars() == 0
+        gantt.drag("cpu0", 3.0, 3.1)
+        assert not gantt.is_aggregated()
+        assert gantt.bars() == pytest.approx(100, abs=10)
+        assert gantt.hover("cpu0", 3.0505).startswith("t3050\n")
+
+
+def test_a_page_without_room_says_what_it_left_out(browser, tmp_path):
+    timeline = random_result(tasks=1500, cpus=2, gpus=0).best.timeline
+    page = Page("Tight", "", [Section("Both", [Gantts([Track(timeline)])])])
+    (tmp_path / "page.html").write_text(render_page(page, room=0), encoding="utf-8")
+    with opened(browser, tmp_path / "page.html") as shown:
+        assert "merged into slices of time" in shown.inner_text(".track")
+        gantt = Gantt(shown)
+        assert gantt.is_aggregated()
+        assert "cpu0" in gantt.hover("cpu0", gantt.range()[1] / 2)
+
+
+def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
+    instant = TaskGraph()
+    instant.add_task("nothing", time={"cpu": 0})
+    results = [run_scenario(Scenario(platform=machine(cpus=1, gpus=0), graph=instant)), _chain(1)]
+    tracks = [Track(result.best.timeline, f"run {n}") for n, result in enumerate(results)]
+    write_page(Page("Two", "", [Section("Both", [Gantts(tracks)])]), tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        first, second = Gantt(page, ".gantt >> nth=0"), Gantt(page, ".gantt >> nth=1")
+        assert (first.bars(), second.bars()) == (1, 1)
+        assert "0 s" in first.hover("cpu0", 0.001)
+        second.drag("cpu0", 0.2, 0.6)
+        assert first.range() == second.range() == pytest.approx([0.2, 0.6], abs=0.01)
+
+        # The page's decoder against the packer, on numbers of every width and sign.
+        rng = random.Random(0)
+        columns = {str(b): [rng.randint(-(2**b), 2**b) for _ in range(50)] for b in range(0, 51, 5)}
+        columns |= {"rising": list(range(10**9, 10**9 + 50)), "zeros": [0, 0], "none": []}
+        packed = pack({name: np.array(column, dtype=np.int64) for name, column in columns.items()})
+        decoder = page.locator("script[type=module]").text_content().split("// Draws charts")[0]
+        read = f"""async (packed) => {{ {decoder}
+            return Object.entries(await unpack(packed)).map(([name, c]) => [name, [...c]]); }}"""
+        assert dict(page.evaluate(read, packed)) == columns
+
+
+def _hostile_platform():
+    rows = tuple(Measurement(size=10**n, mean=1e-6 * n, shape=BOLD, dtype=BOLD) for n in (3, 4, 5))
+    return Platform(
+        name=MARKUP,
+        hosts=(Host(name="=1+1", kind="<i>k</i>", memory=0, workers=1, source=MARKUP),),
+        gpus=(Gpu(name=BOLD, kind=MARKUP, memory=2**30),),
+        links=(Link(start="=1+1", end=BOLD, bandwidth=1e10, source=MARKUP),),
+        models=ModelSet(Model(codelet=BOLD, device=d, history=rows) for d in ("cpu", BOLD)),
+    )
+
+
+def _assert_no_markup(page):
+    assert page.locator("img, main b, svg a, #tooltip b").count() == 0
+    # Plotly turns a tag into a styled tspan, and the tag itself would be gone from the text.
+    texts = page.locator("svg tspan[style]").all_text_contents()
+    assert not {"x", "k"} & set(texts)
+
+
+def _plotly_hover(page, chart):
+    chart.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
+    return chart.locator(".hoverlayer .hovertext").first.text_content()
+
+
+def test_names_stay_text_in_a_report(browser, tmp_path):
+    graph = TaskGraph(MARKUP)
+    for name in (MARKUP, "=1+1"):
+        graph.add_data(name, "100 MB")
+    graph.add_task(BOLD, reads=[MARKUP], writes=["=1+1"], time={"gpu": "10 ms"}, name=MARKUP)
+    graph.add_task(MARKUP, reads=["=1+1"], time={"gpu": "10 ms"}, name="=1+1")
+    schedulers = (SchedulerChoice("eager", label=BOLD),)
+    scenario = Scenario(platform=_hostile_platform(), graph=graph, schedulers=schedulers)
+    result = run_scenario(scenario, what_if=True)
+    twin = Run(replace(result.best.timeline, scheduler=MARKUP))
+    both = Result(MARKUP, (*result.runs, twin), result.what_ifs, (MARKUP,), {BOLD: MARKUP})
+    write_report(replace(both, links=result.links), tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        assert page.inner_text("h1") == MARKUP
+        assert BOLD in page.inner_text(".toolbar")
+        comparison = page.locator("#summary .chart")
+        assert BOLD in comparison.locator(".ytick").all_text_contents()
+        assert BOLD in _plotly_hover(page, comparison)
+        assert BOLD in page.locator(".chosen .legendtext").all_text_contents()
+        gantt = Gantt(page)
+        assert gantt.hover(BOLD, 15).startswith(MARKUP)
+        assert gantt.hover(f"=1+1 → {BOLD}", 5).startswith(MARKUP)
+        selection = gantt.click(BOLD, 25)
+        assert selection.locator("h3").inner_text() == "=1+1"
+        assert selection.locator("li button").all_inner_texts() == [MARKUP]
+        _assert_no_markup(page)
+
+
+def test_names_stay_text_in_a_calibration_page(browser, tmp_path):
+    write_calibration_page(_hostile_platform(), tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        assert page.inner_text("h1") == MARKUP
+        assert page.locator(".js-plotly-plot").count() == 5
+        assert BOLD in page.locator("#summary .legendtext").all_text_contents()
+        assert BOLD in _plotly_hover(page, page.locator("#summary .chart"))
+        _assert_no_markup(page)
