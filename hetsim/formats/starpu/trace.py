@@ -63,9 +63,10 @@ def read_trace(path: Path, durations: str = "models") -> TaskGraph:
     for remark in recording.remarks:
         warn(f"{path}: {remark}")
     if durations == "trace":
-        for (_, _, run), task in zip(recording.runs(), recording.graph.tasks(), strict=True):
+        for (step, _, run), task in zip(recording.runs(), recording.graph.tasks(), strict=True):
             time = task.kernel.recorded_time | {recording.family(run): run.end - run.start}
             task.kernel = replace(task.kernel, time=time)
+            recording.graph.steps[step] = task
     return recording.graph
 
 
@@ -160,7 +161,7 @@ def _program_order(jobs: list[Job], file: str) -> list[Job]:
     for job, others in zip(ordered, earlier, strict=True):
         step = Directive(Action.SYNC)
         step.name, step.line, step.after = f"job {job.id}", job.line, tuple(others)
-        skeleton.steps.append(step)
+        skeleton.append(step)
     order = topological_order(skeleton)
     while order[-1] >= len(submitted):
         order.pop()

@@ -93,7 +93,7 @@ def _copy_overhead(recording: Recording, platform: Platform) -> float | None:
 def _replay(recording: Recording, platform: Platform) -> Scenario:
     """Binds each task of the recording's graph to where it ran, and to its turn there."""
     graph = recording.graph
-    runs = [run for _, _, run in recording.runs()]
+    steps, _, runs = zip(*recording.runs(), strict=True)
     tasks = list(graph.tasks())
     kernels: dict[tuple[KernelKey, str], Kernel] = {}
     for turn, index in enumerate(sorted(range(len(runs)), key=lambda index: runs[index].start)):
@@ -103,6 +103,7 @@ def _replay(recording: Recording, platform: Platform) -> Scenario:
             kernels[key] = replace(task.kernel, device=device)
         task.kernel = kernels[key]
         task.priority = -turn
+        graph.steps[steps[index]] = task
     cpu_workers = len({run.worker for run in runs if run.node not in recording.gpu_nodes})
     return Scenario(platform=platform, graph=graph, use=Use(cpu_workers=cpu_workers))
 
