@@ -11,7 +11,7 @@ from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 
 @dataclass(frozen=True)
 class WorkerTime:
-    """Seconds, which add up to the makespan."""
+    """How one worker spent its time. The five parts are seconds, and add up to the makespan."""
 
     name: str
     tasks: int
@@ -24,13 +24,13 @@ class WorkerTime:
 
 @dataclass(frozen=True)
 class Activity:
-    """One worker's time up to the makespan, other than its kernels."""
+    """One worker's time up to the makespan, as four sets of intervals that do not overlap."""
 
-    tasks: Ints  # in the order in which it ran them
+    tasks: int
+    kernels: Cover
     data: Cover
     overhead: Cover
-    idle_from: Floats
-    idle_until: Floats
+    idle: Cover
 
 
 def activities(timeline: Timeline) -> list[Activity]:
@@ -78,20 +78,9 @@ def worker_times(timeline: Timeline) -> tuple[WorkerTime, ...]:
         if key not in waiting:
             runnable = tasks[can_run[steps.task_class[tasks], worker.node]]
             waiting[key] = Cover(free_from[runnable], steps.taken[runnable])
-        idle = activity.idle_until - activity.idle_from
-        passed_over = waiting[key].within(activity.idle_from, activity.idle_until)
-        own = activity.tasks
-        times.append(
-            WorkerTime(
-                name=worker.name,
-                tasks=len(own),
-                busy=float((steps.end[own] - steps.start[own] - steps.stall[own]).sum()),
-                data=activity.data.length,
-                overhead=activity.overhead.length,
-                no_task=float((idle - passed_over).sum()),
-                passed_over=float(passed_over.sum()),
-            )
-        )
+        passed_over, no_task = (Cover(*part) for part in activity.idle.cut_by(waiting[key]))
+        parts = (activity.kernels, activity.data, activity.overhead, no_task, passed_over)
+        times.append(WorkerTime(worker.name, activity.tasks, *(part.length for part in parts)))
     return tuple(times)
 
 
@@ -114,9 +103,9 @@ def awaited_copies(timeline: Timeline) -> tuple[Ints, Ints]:
     step = owners(steps.operand_offsets)
     node = step_nodes(timeline)[step]
     brought = _latest(
-        copies.datum * nodes + copies.destination,
+        copies.datum.astype(np.int64) * nodes + copies.destination,
         copies.end,
-        steps.operand_datum * nodes + node,
+        steps.operand_datum.astype(np.int64) * nodes + node,
         needed[step] * (1 + 1e-12),
     )
     known = (brought >= 0) & (node >= 0)
@@ -148,11 +137,12 @@ def _activity(
     data = [(ended, copied_out), (taken, has_data), (stalled, stalled + steps.stall[tasks])]
     overhead = _cover([(copied_out, released), (ready, taken), (has_data, until)])
     if blocking.length:
-        # These copies hold up a driver, and so whatever it would launch, retire or pass on.
+        # A copy that holds a driver's thread delays its launches, so that time counts as data.
         held_up, rest = overhead.cut_by(blocking)
         data.append(held_up)
         overhead = Cover(*rest)
-    return Activity(tasks, _cover(data), overhead, idle_from=released, idle_until=ready)
+    kernels = Cover(stalled + steps.stall[tasks], steps.end[tasks])
+    return Activity(len(tasks), kernels, _cover(data), overhead, Cover(released, ready))
 
 
 def _cover(intervals: list[tuple[Floats, Floats]]) -> Cover:
@@ -195,6 +185,6 @@ def _latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
         return np.full(len(wanted), -1, dtype=np.int64)
     span = len(keys) + 1
     order = np.argsort(keys, kind="stable")
-    limits = wanted * span + np.searchsorted(times, by, side="right")
-    position = np.searchsorted(keys[order] * span + order, limits) - 1
+    limits = wanted.astype(np.int64) * span + np.searchsorted(times, by, side="right")
+    position = np.searchsorted(keys[order].astype(np.int64) * span + order, limits) - 1
     return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)

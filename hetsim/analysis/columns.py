@@ -7,7 +7,7 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 
 Flags = NDArray[np.bool_]
 
-# The bases of a duration that no measurement near its size stands behind.
+# A duration with one of these bases is an estimate: nothing near its size was measured.
 ESTIMATED = ("extrapolated", "roofline", "speed-up")
 
 

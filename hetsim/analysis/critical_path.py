@@ -29,7 +29,7 @@ def critical_path(timeline: Timeline) -> CriticalPath:
         return CriticalPath(np.zeros(0, dtype=np.int64), 0.0, 0.0, 0.0, 0.0)
     holders, free_from = lock_holders(timeline)
     path = _walk_back(timeline, holders)
-    # Step i answers for the time from its own readiness to that of the next.
+    # Each step of the path accounts for the time from its own readiness to that of the next.
     until = np.append(free_from[path[1:]], timeline.makespan)
     until = np.minimum.accumulate(until[::-1])[::-1]  # a real run's clocks can disagree a little
     ready, start, end = (np.minimum(t[path], until) for t in (free_from, steps.start, steps.end))
@@ -43,18 +43,17 @@ def critical_path(timeline: Timeline) -> CriticalPath:
     worker = []
     for number, activity in enumerate(activities(timeline)):
         own = is_task & (steps.worker[path] == number)
-        data_before = activity.data.within(ready[own], start[own])
-        overhead_before = activity.overhead.within(ready[own], start[own])
-        data_after = activity.data.within(end[own], released[own])
-        data += [data_before, data_after]
-        overhead += [overhead_before, (released - end)[own] - data_after]
-        worker.append((start - ready)[own] - data_before - overhead_before)
+        before, after = (ready[own], start[own]), (end[own], released[own])
+        occupied = (activity.kernels, activity.idle)
+        data += [activity.data.within(*before), activity.data.within(*after)]
+        worker += [cover.within(*before) for cover in occupied]
+        overhead.append(activity.overhead.within(*before))
+        # Until the runtime has noticed a task's end, its successors wait, whatever else runs.
+        overhead += [cover.within(*after) for cover in (activity.overhead, *occupied)]
     compute = [(end - computing)[is_task]]
     parts = [math.fsum(np.concatenate(part)) for part in (compute, data, worker, overhead)]
-    # What is left of a difference of equal sums is rounding, and no cause.
-    parts = [part if part > 1e-12 * timeline.makespan else 0.0 for part in parts]
-    parts[parts.index(max(parts))] += timeline.makespan - math.fsum(parts)
-    return CriticalPath(path, *parts)
+    # A part this small is rounding error, and must not be shown as a cause.
+    return CriticalPath(path, *(p if p > 1e-12 * timeline.makespan else 0.0 for p in parts))
 
 
 def _walk_back(timeline: Timeline, holders: Ints) -> Ints:
@@ -86,7 +85,7 @@ def _program_stops(timeline: Timeline) -> Ints:
     stopped = (slack >= max(cost, 0.0) * (1 - 1e-6)) & (released[:-1] > submitted[:-1])
     held_by = np.full(len(index), -1, dtype=np.int64)
     held_by[1:] = np.where(stopped, index[:-1], -1)
-    # A wait answers to whichever earlier step ended last.
+    # A WAIT is held up by whichever earlier step ended last.
     waits = np.flatnonzero(steps.action[1:] == Action.WAIT) + 1
     latest = np.maximum.accumulate(np.where(released >= np.maximum.accumulate(released), index, 0))
     waits = waits[released[latest[waits - 1]] > submitted[waits - 1]]

@@ -18,7 +18,7 @@ _LEAST_BYTES = 0.10
 # A datum is named if it costs this share of what the costliest one does.
 _LEAST_NAMED = 0.01
 _MOST_NAMED = 50
-# CUDA passes this much with the launch itself.
+# CUDA passes up to this many bytes of arguments with the launch itself.
 _SMALL_ARGUMENTS = 4096
 
 _MORE_ROOM = "The data is evicted: give the GPU more memory, or order tasks to reuse data sooner."
@@ -52,20 +52,13 @@ def findings(timeline: Timeline) -> tuple[Finding, ...]:
     copies = timeline.copies
     if not len(copies.end):
         return ()
-    # The host program sets and reads a scalar itself, in no task.
+    # Scalars are left out, since the host program may use them outside any task.
     flags, arrays = reuse(timeline), copies.size > SCALAR
     by_value = (copies.cause == Cause.ARGUMENT) & (copies.size > _SMALL_ARGUMENTS)
     waiting = waiting_for_data(timeline)
-    found = [
-        _finding(timeline, kind, chosen, waiting)
-        for kind, chosen in (
-            ("bouncing", flags.bouncing & arrays),
-            ("unchanged", flags.unchanged & arrays),
-            ("unread", flags.unread & arrays),
-            ("arguments", by_value),
-        )
-        if chosen.any()
-    ]
+    kinds = {kind: getattr(flags, kind) & arrays for kind in ("bouncing", "unchanged", "unread")}
+    kinds["arguments"] = by_value
+    found = [_finding(timeline, kind, own, waiting) for kind, own in kinds.items() if own.any()]
     least_time, least_bytes = _LEAST_TIME * timeline.completion, _LEAST_BYTES * copies.size.sum()
     worthwhile = [f for f in found if f.seconds >= least_time or f.size >= least_bytes]
     return tuple(sorted(worthwhile, key=lambda finding: -finding.seconds))

@@ -1,13 +1,14 @@
 """What limits the best run of a result, in a few plain sentences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hetsim.analysis.activity import WorkerTime
 from hetsim.analysis.columns import ESTIMATED, class_seconds, gpu_nodes, step_codelets, totals
-from hetsim.analysis.result import Result, Run, WhatIf
 from hetsim.analysis.reuse import reuse
+from hetsim.analysis.run import Run, WhatIf
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Cause, Ints, Timeline
@@ -31,23 +32,22 @@ class Headline:
         return " ".join(self.sentences)
 
 
-def headline(result: Result) -> Headline:
-    run = result.best
+def headline(runs: Sequence[Run], what_ifs: Sequence[WhatIf]) -> Headline:
+    run = min(runs, key=lambda run: run.completion)
     if run.makespan <= 0:
         return Headline("compute", ("No task of this run takes any time.",))
-    limit, cause = _diagnose(result)
-    sentences = (_outcome(result), cause, _advice(result, limit), _caveat(run))
+    limit, cause = _diagnose(run, what_ifs)
+    sentences = (_outcome(run, runs), cause, _advice(run, what_ifs, limit), _caveat(run))
     return Headline(limit, tuple(sentence for sentence in sentences if sentence))
 
 
-def _diagnose(result: Result) -> tuple[str, str]:
-    run = result.best
+def _diagnose(run: Run, what_ifs: Sequence[WhatIf]) -> tuple[str, str]:
     path, bounds, total = run.critical_path, run.bounds, run.completion
-    rival = next((what_if for what_if in result.what_ifs if what_if.kind == "scheduler"), None)
+    rival = next((what_if for what_if in what_ifs if what_if.kind == "scheduler"), None)
     gain = rival.saved / total if rival else 0.0
     # An order that copes with too little memory does not make memory any less the cause.
-    room = max((each.saved for each in result.what_ifs if each.kind == "memory"), default=0.0)
-    if rival and gain >= _SOME and rival is result.what_ifs[0] and room < _MOST * rival.saved:
+    room = max((each.saved for each in what_ifs if each.kind == "memory"), default=0.0)
+    if rival and gain >= _SOME and rival is what_ifs[0] and room < _MOST * rival.saved:
         return _scheduler(run, rival)
     if max(bounds.critical_path, bounds.area) >= max(_MOST * total, bounds.transfer):
         return _chain(run) if bounds.name == "critical path" else _compute(run)
@@ -152,8 +152,8 @@ def _misplaced(run: Run) -> tuple[float, float]:
     return float(lost[np.isfinite(lost)].sum()) / run.completion, unused / run.completion
 
 
-def _outcome(result: Result) -> str:
-    run, slowest = result.best, max(result.runs, key=lambda run: run.completion)
+def _outcome(run: Run, runs: Sequence[Run]) -> str:
+    slowest = max(runs, key=lambda run: run.completion)
     bound = run.bounds.largest
     text = f"The {run.scheduler} run takes {format_time(run.makespan, 3)}"
     if run.completion > run.makespan * (1 + _SOME):
@@ -171,22 +171,21 @@ def _outcome(result: Result) -> str:
     return text + "."
 
 
-def _advice(result: Result, limit: str) -> str:
-    run = result.best
+def _advice(run: Run, what_ifs: Sequence[WhatIf], limit: str) -> str:
     sentences = []
     if limit == "data-movement" and run.findings:
         sentences.append(run.findings[0].fix)
-    if result.what_ifs:
-        top = result.what_ifs[0]
+    if what_ifs:
+        top = what_ifs[0]
         share = top.saved / run.completion
         if share >= _LITTLE:
             saves = f"{format_time(top.saved, 3)} ({share:.0%})"
-            cure = next((each for each in result.what_ifs if each.kind == _CURES.get(limit)), top)
+            cure = next((each for each in what_ifs if each.kind == _CURES.get(limit)), top)
             if cure is not top and cure.saved >= _SOME * run.completion:
                 saves += f"; {cure.change} saves {cure.saved / run.completion:.0%}"
             sentences.append(f"The best change tried, {top.change}, saves {saves}.")
         else:
-            sentences.append(f"None of the {len(result.what_ifs)} changes tried saves 1%.")
+            sentences.append(f"None of the {len(what_ifs)} changes tried saves 1%.")
     return " ".join(sentences)
 
 

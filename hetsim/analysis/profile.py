@@ -68,7 +68,7 @@ def _copy_rows(timeline: Timeline) -> Iterator[tuple[float, ProfileRow]]:
     region = np.append(by_step, 0)[copies.step]
     by_value = copies.cause == Cause.ARGUMENT
     event = np.where(by_value, _COPY_EVENTS.index("arguments"), copy_directions(timeline))
-    # One mean over scalars and arrays would describe neither.
+    # Scalars get rows of their own, since one mean over scalars and arrays describes neither.
     scalar = (copies.size <= SCALAR) & ~by_value
     for own in _groups(region, codelet, event, scalar.astype(np.int64)):
         first = own[0]

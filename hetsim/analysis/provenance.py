@@ -19,7 +19,7 @@ class Access(NamedTuple):
     node: int
 
 
-class _Put(NamedTuple):
+class _Write(NamedTuple):
     """A write into one memory's buffer, by a step or by a copy."""
 
     end: float
@@ -63,7 +63,10 @@ def _host_of(timeline: Timeline, datum: int) -> int:
 
 
 class Provenance:
-    """Events at one instant may have come in any order, so a buffer can have several origins."""
+    """Finds the steps whose values a buffer can hold.
+
+    Events at one instant may have come in any order, so there can be several such steps.
+    """
 
     def __init__(self, timeline: Timeline, slack: float) -> None:
         self.timeline = timeline
@@ -73,7 +76,7 @@ class Provenance:
         self.end: list[float] = steps.end.tolist()
         self.accesses = accesses_by_datum(timeline)
         self.lifetimes = self._lifetimes()
-        self.puts = self._puts()
+        self.writes = self._writes()
         self.reductions: dict[tuple[int, int], int] = {}  # by merge and source
         self.carried: dict[int, frozenset[int]] = {}
         for copy in copies.start.argsort(kind="stable").tolist():
@@ -100,22 +103,22 @@ class Provenance:
             times[place].append(time)
         return times
 
-    def _puts(self) -> dict[tuple[int, int], list[_Put]]:
+    def _writes(self) -> dict[tuple[int, int], list[_Write]]:
         timeline, copies = self.timeline, self.timeline.copies
-        puts: dict[tuple[int, int], list[_Put]] = defaultdict(list)
+        writes: dict[tuple[int, int], list[_Write]] = defaultdict(list)
         for datum, item in enumerate(timeline.data):
             if item.initialized:
-                puts[datum, _home_of(timeline, datum)].append(_Put(0.0, 0.0, _INITIAL, -1))
+                writes[datum, _home_of(timeline, datum)].append(_Write(0.0, 0.0, _INITIAL, -1))
             for step, mode, node in dict.fromkeys(self.accesses.get(datum, ())):
                 action = timeline.steps.action[step]
                 if mode & WRITE and action in (Action.TASK, Action.MERGE):
                     start = self.begin[step] if action == Action.TASK else self.end[step]
-                    puts[datum, node].append(_Put(self.end[step], start, step, -1))
+                    writes[datum, node].append(_Write(self.end[step], start, step, -1))
         for copy, datum in enumerate(copies.datum.tolist()):
             if datum >= 0 and copies.cause[copy] != Cause.REDUCTION:
-                put = _Put(float(copies.end[copy]), float(copies.start[copy]), -1, copy)
-                puts[datum, int(copies.destination[copy])].append(put)
-        return {place: sorted(own) for place, own in puts.items()}
+                write = _Write(float(copies.end[copy]), float(copies.start[copy]), -1, copy)
+                writes[datum, int(copies.destination[copy])].append(write)
+        return {place: sorted(own) for place, own in writes.items()}
 
     def _allocated(self, datum: int, node: int, start: float, end: float) -> bool:
         if not self.timeline.nodes[node].is_gpu:
@@ -133,18 +136,20 @@ class Provenance:
         self, datum: int, node: int, start: float, end: float, reader: int = -2
     ) -> frozenset[int]:
         """The steps whose value this buffer can have held, undisturbed, all this time."""
-        puts = self.puts.get((datum, node), [])
-        done = bisect_right(puts, start + self.slack, key=lambda put: put.end)
-        later = (put for put in puts[done : done + 3] if put.step != reader)
-        if any(put.start < end - self.slack for put in later):
+        writes = self.writes.get((datum, node), [])
+        done = bisect_right(writes, start + self.slack, key=lambda write: write.end)
+        later = (write for write in writes[done : done + 3] if write.step != reader)
+        if any(write.start < end - self.slack for write in later):
             return frozenset()
         found: set[int] = set()
         for position in range(done - 1, -1, -1):
-            put = puts[position]
-            if put.step != reader and self._allocated(datum, node, put.start, end):
-                found |= self._carried_by(put.copy) if put.copy >= 0 else {put.step}
-            before = puts[position - 1].end if position else -math.inf
-            tied = max(end, put.end) - put.start <= self.slack or put.end - before <= self.slack
+            write = writes[position]
+            if write.step != reader and self._allocated(datum, node, write.start, end):
+                found |= self._carried_by(write.copy) if write.copy >= 0 else {write.step}
+            before = writes[position - 1].end if position else -math.inf
+            tied = (
+                max(end, write.end) - write.start <= self.slack or write.end - before <= self.slack
+            )
             if not tied:
                 break
         return frozenset(found)

@@ -45,8 +45,8 @@ def reuse(timeline: Timeline) -> Reuse:
     writes = np.cumsum(mode[order] & (WRITE | REDUCE) != 0)
     host_uses = np.cumsum(((kind == _ACCESS) & ~is_gpu[node])[order])
 
-    # The same events, as each GPU saw them.
-    place = (datum * len(is_gpu) + node)[order]
+    # From here on, only the events on GPUs are kept, grouped by datum and GPU.
+    place = (datum.astype(np.int64) * len(is_gpu) + node)[order]
     seen = np.flatnonzero(is_gpu[node[order]])
     seen = seen[np.argsort(place[seen], kind="stable")]
     place, writes, host_uses = place[seen], writes[seen], host_uses[seen]

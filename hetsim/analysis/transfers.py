@@ -10,7 +10,7 @@ from hetsim.core.timeline import Cause, Ints, Timeline
 from hetsim.core.units import format_bandwidth
 
 DIRECTIONS = ("h2h", "h2d", "d2h", "d2d")
-SCALAR = 16  # bytes, at most
+SCALAR = 16  # a datum of up to this many bytes is taken for a scalar
 _MOST_DATA = 20
 
 
@@ -63,7 +63,7 @@ def copy_codelets(timeline: Timeline) -> tuple[list[str], Ints]:
     """Names, and for each copy the index of the codelet that it served, or else of its cause."""
     names, by_step = step_codelets(timeline)
     codelet = np.append(by_step, -1)[timeline.copies.step]
-    group = np.where(codelet >= 0, codelet, len(names) + timeline.copies.cause)
+    group = np.where(codelet >= 0, codelet, np.int64(len(names)) + timeline.copies.cause)
     return [*names, *(f"({cause.label})" for cause in Cause)], group
 
 
@@ -85,17 +85,13 @@ def _rows(
 
 def _link_rows(timeline: Timeline, matrix: Ints) -> tuple[TransferRow, ...]:
     copies, nodes = timeline.copies, len(timeline.nodes)
-    pair = copies.source * nodes + copies.destination
+    pair = copies.source.astype(np.int64) * nodes + copies.destination
     counts = np.bincount(pair, minlength=nodes**2).reshape(nodes, nodes)
     seconds = totals(pair, copies.end - copies.start, nodes**2).reshape(nodes, nodes)
     rows: dict[str, TransferRow] = {}
     for ends, route in timeline.network.routes.items():
         for name in dict.fromkeys(route.resources) if counts[ends] else ():
             row = rows.get(name, TransferRow(name, 0, 0, 0.0))
-            rows[name] = TransferRow(
-                name,
-                row.count + int(counts[ends]),
-                row.size + int(matrix[ends]),
-                row.seconds + float(seconds[ends]),
-            )
+            count, size = row.count + int(counts[ends]), row.size + int(matrix[ends])
+            rows[name] = TransferRow(name, count, size, row.seconds + float(seconds[ends]))
     return tuple(sorted(rows.values(), key=lambda row: -row.size))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hetsim.cli.loading import load
+from hetsim.cli.loading import JsonOption, NoReportOption, load
 from hetsim.cli.output import progress, say
 from hetsim.formats.atomic import check_writable
 from hetsim.formats.source import is_file
@@ -18,8 +18,6 @@ _Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="REPORT.html", help="Where the report goes."),
 ]
-_NoReport = Annotated[bool, typer.Option("--no-report", help="Write no report.")]
-_Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON, and nothing else.")]
 _SOURCE = "Saved results, a StarPU tasks.rec, or a scenario to simulate now."
 
 
@@ -29,8 +27,8 @@ def report(
     ],
     *,
     output: _Output = None,
-    no_report: _NoReport = False,
-    as_json: _Json = False,
+    no_report: NoReportOption = False,
+    as_json: JsonOption = False,
     profile: Annotated[
         bool, typer.Option("--profile", help="Print launches and transfers by region and codelet.")
     ] = False,
@@ -70,8 +68,8 @@ def compare(
     second: Annotated[str, typer.Argument(metavar="SECOND", help="Likewise.")],
     *,
     output: _Output = None,
-    no_report: _NoReport = False,
-    as_json: _Json = False,
+    no_report: NoReportOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Put two results, or a recorded run and its simulation, side by side.
 

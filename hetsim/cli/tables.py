@@ -136,6 +136,6 @@ def print_table(
 
 
 def _plain(console: Console, text: str) -> Text:
-    """Names are neither Rich's markup nor the terminal's, and may be beyond its encoding."""
+    """Shows a user's text as it is: as no markup or control code, and in any encoding."""
     line = printable(text).replace("\n", "\\n").replace("\t", " ")
     return Text(line.encode(console.encoding, "backslashreplace").decode(console.encoding))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hetsim.analysis.result import Result, Run
 from hetsim.formats.starpu.recorded import recorded_timeline
-from hetsim.study.run import noting_warnings, versions
+from hetsim.study.inputs import versions
+from hetsim.study.run import noting_warnings
 
 
 def recorded_result(path: str | Path) -> Result:

@@ -42,14 +42,9 @@ class _Index:
 def save_result(result: Result, path: str | Path) -> None:
     """Writes the whole result. The same result always gives the same bytes."""
     runs = tuple(_SavedRun(header_of(run.timeline), run.interval) for run in result.runs)
+    inputs = dict(result.inputs)
     index = _Index(
-        FORMAT,
-        result.name,
-        dict(result.inputs),
-        result.warnings,
-        result.what_ifs,
-        result.links,
-        runs,
+        FORMAT, result.name, inputs, result.warnings, result.what_ifs, result.links, runs
     )
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         _add(archive, _INDEX, json.dumps(msgspec.to_builtins(index)).encode())

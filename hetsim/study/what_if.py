@@ -19,17 +19,17 @@ from hetsim.schedulers import available
 from hetsim.study.platform_changes import with_another_gpu, with_faster_links, with_more_memory
 from hetsim.study.simulate import simulate
 
-# One of each family that a running system could switch to.
+# The schedulers that are tried: one of each family that a running system could switch to.
 _RIVALS = ("dmda", "dmdas", "dmdar", "heteroprio", "lws", "eager")
 _MOST_CODELETS = 8
-# Room for the ends of slabs and for the partial results of reductions.
+# Memory "for all the data" includes room for the ends of slabs and for partial reductions.
 _MEMORY_MARGIN = 1.25
 
 
 @dataclass(frozen=True)
 class _Change:
     kind: str
-    words: str
+    description: str
     scenario: Scenario  # with one scheduler
 
 
@@ -59,9 +59,8 @@ def what_ifs(
         if timeline is not None:
             saved = run.completion - timeline.completion
             saved = saved if abs(saved) > 1e-9 * run.completion else 0.0
-            found.append(
-                WhatIf(change.kind, change.words, timeline.makespan, timeline.completion, saved)
-            )
+            times = timeline.makespan, timeline.completion, saved
+            found.append(WhatIf(change.kind, change.description, *times))
     found.sort(key=lambda each: -round(each.saved / (run.completion or 1.0), 9))
     rival = next((each for each in found if each.kind == "scheduler"), None)
     return tuple(each for each in found if each.kind != "scheduler" or each is rival)
@@ -75,7 +74,7 @@ def _try(change: _Change) -> Timeline | None:
     except InputError:
         return None  # the change does not apply, as when a ported kernel's data fits no GPU
     except RunError as error:
-        warn(f"the what-if '{change.words}' is left out, since its run failed: {error}")
+        warn(f"the what-if '{change.description}' is left out, since its run failed: {error}")
         return None
 
 

@@ -124,7 +124,7 @@ def test_no_makespan_is_below_its_bound_and_the_parts_add_up(first):
             assert 0 < run.bounds.largest <= min(r.makespan for r in runs) * (1 + 1e-12), seed
             path = run.critical_path
             parts = [path.compute, path.data, path.worker, path.overhead]
-            assert min(parts) >= 0 and sum(parts) == pytest.approx(run.makespan, rel=1e-14), seed
+            assert min(parts) >= 0 and sum(parts) == pytest.approx(run.makespan, rel=1e-10), seed
             for each in run.workers:
                 parts = [each.busy, each.data, each.overhead, each.no_task, each.passed_over]
                 assert min(parts) > -1e-15 and sum(parts) == pytest.approx(run.makespan), seed

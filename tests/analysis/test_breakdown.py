@@ -121,7 +121,9 @@ def test_a_task_awaits_only_copies_that_end_after_it_is_ready():
 
 def test_time_series():
     graph = round_trip()
-    graph.steps[0].kernel = replace(graph.steps[0].kernel, flops=1e6)
+    first = graph.steps[0]
+    first.kernel = replace(first.kernel, flops=1e6)
+    graph.steps[0] = first
     timeline = run_of(graph, machine(cpus=1, uplink=2e9)).timeline
     edges = np.array([0, 5, 10, 20, 32]) * MS  # up to 10, scale to 15, down to 25, sum to 32
     assert series.ready_tasks(timeline).means(edges) == pytest.approx([1, 1, 0.5, 5 / 12])

@@ -16,6 +16,7 @@ import pandas
 import pytest
 
 from hetsim.analysis.checker import check_schedule
+from hetsim.analysis.run import Run
 from hetsim.cli.main import main
 from hetsim.core.errors import InputError
 from hetsim.core.scenario import SchedulerChoice
@@ -41,8 +42,9 @@ def random_result(seed, **more):
 
 def awkward_result():
     graph = graph_of(dict.fromkeys(AWKWARD, 1), *[(n, [n], [n], {"gpu": 1}) for n in AWKWARD])
-    for step, name in zip(graph.steps, AWKWARD, strict=True):
-        step.name = name
+    for number, step in enumerate(list(graph.steps)):
+        step.name = AWKWARD[number]
+        graph.steps[number] = step
     return run_scenario(scenario_of(graph, name=AWKWARD[2]), what_if=True)
 
 
@@ -126,7 +128,9 @@ def test_no_slices_overlap_on_a_perfetto_track(seed, tmp_path):
     result = random_result(seed)
     if seed == 0:  # a real machine can have several copies under way on one route
         result = random_result(3)
-        result.runs[0].timeline.copies.start[:] /= 2
+        timeline = result.runs[0].timeline
+        copies = replace(timeline.copies, start=timeline.copies.start / 2)
+        result = replace(result, runs=(Run(replace(timeline, copies=copies)),))
     (path,) = export(result, tmp_path / "run.json")
     tracks, named = defaultdict(list), set()
     for event in json.loads(path.read_text())["traceEvents"]:

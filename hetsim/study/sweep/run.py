@@ -11,7 +11,8 @@ from typing import Protocol
 from hetsim.analysis.sweep import Outcome, SweepResult
 from hetsim.core.errors import InputError
 from hetsim.formats.native.sweep_entry import cell
-from hetsim.study.run import Progress, versions
+from hetsim.study.inputs import versions
+from hetsim.study.run import Progress
 from hetsim.study.sweep.grid import Grid
 from hetsim.study.sweep.point import Point
 from hetsim.study.sweep.pool import Answer, LocalWorkers

@@ -1,0 +1,137 @@
+"""One scheduler's run. Each analysis is computed when it is first asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hetsim.analysis.activity import WorkerTime, worker_times
+from hetsim.analysis.bounds import Bounds, lower_bounds
+from hetsim.analysis.columns import ESTIMATED, step_nodes
+from hetsim.analysis.critical_path import CriticalPath, critical_path
+from hetsim.analysis.findings import Finding, findings
+from hetsim.analysis.profile import ProfileRow, profile
+from hetsim.analysis.tables import Table, copy_table, task_table
+from hetsim.analysis.transfers import Transfers, transfer_breakdown
+from hetsim.core.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The makespans of noisy re-runs, in the order of their seeds."""
+
+    makespans: tuple[float, ...]
+
+    @property
+    def low(self) -> float:
+        """The 5th percentile."""
+        return float(np.percentile(self.makespans, 5))
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.makespans))
+
+    @property
+    def high(self) -> float:
+        """The 95th percentile."""
+        return float(np.percentile(self.makespans, 95))
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """The best run, simulated again with one change."""
+
+    kind: str  # scheduler, policy, pinned, links, memory, gpu, codelet or offload
+    change: str  # in words, as in "links twice as fast"
+    makespan: float
+    completion: float
+    saved: float  # seconds of completion time; negative where the change does harm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """One scheduler's run. Times are seconds and sizes are bytes."""
+
+    timeline: Timeline
+    interval: Interval | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.scheduler}: makespan {self.makespan:.6g} s>"
+
+    @property
+    def scheduler(self) -> str:
+        return self.timeline.scheduler
+
+    @property
+    def makespan(self) -> float:
+        return self.timeline.makespan
+
+    @property
+    def completion(self) -> float:
+        return self.timeline.completion
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return lower_bounds(self.timeline)
+
+    @cached_property
+    def critical_path(self) -> CriticalPath:
+        return critical_path(self.timeline)
+
+    @cached_property
+    def workers(self) -> tuple[WorkerTime, ...]:
+        return worker_times(self.timeline)
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        return transfer_breakdown(self.timeline)
+
+    @cached_property
+    def profile(self) -> tuple[ProfileRow, ...]:
+        return profile(self.timeline)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return findings(self.timeline)
+
+    @cached_property
+    def estimates(self) -> tuple[tuple[str, str, str], ...]:
+        """Codelet, device kind and basis, for the kernels whose duration nobody measured."""
+        timeline = self.timeline
+        tasks, count = timeline.tasks, len(timeline.nodes)
+        pairs = (
+            timeline.steps.task_class[tasks].astype(np.int64) * count + step_nodes(timeline)[tasks]
+        )
+        found: dict[tuple[str, str, str], None] = {}
+        for pair in np.unique(pairs).tolist():
+            task_class, node = timeline.classes[pair // count], pair % count
+            if task_class.basis[node] in ESTIMATED:
+                found[task_class.codelet, timeline.nodes[node].kind, task_class.basis[node]] = None
+        return tuple(found)
+
+    def task_table(self) -> Table:
+        """A row per task, as columns: `pandas.DataFrame(run.task_table())`."""
+        return task_table(self.timeline)
+
+    def copy_table(self) -> Table:
+        """A row per copy, as columns."""
+        return copy_table(self.timeline)
+
+    def summary(self) -> dict[str, Any]:
+        """This run's entry in the output of `--json`."""
+        tasks_on = self.timeline.tasks_on()
+        entry = {
+            "scheduler": self.scheduler,
+            "tasks": sum(tasks_on.values()),
+            "tasks_on": tasks_on,
+            "makespan_s": float(self.makespan),
+            "completion_s": float(self.completion),
+            "lower_bound_s": self.bounds.largest,
+            "bytes": self.timeline.bytes_moved(),
+        }
+        if self.timeline.planned_makespan is not None:
+            entry["planned_makespan_s"] = float(self.timeline.planned_makespan)
+        if self.interval is not None:
+            entry["interval_s"] = {k: getattr(self.interval, k) for k in ("low", "median", "high")}
+        return entry
