@@ -1,6 +1,7 @@
 format: 1
 name: h100
-source: "One H100 SXM on PCIe 5.0 x16, in a virtual machine of 16 cores. Measured by `hetsim calibrate`. Overheads: fitted to micro-graphs, with Python 3.12 (compiled engine)."
+source: "One H100 SXM on PCIe 5.0 x16, in a virtual machine of 16 cores. Measured by `hetsim calibrate`."
+overheads_build: Python 3.12 (compiled engine)
 cpus:
   - {name: host, kind: xeon-family6-model207, workers: 15, memory: 125.75 GiB, memory_bandwidth: 5.121 GB/s, flop_rate: {float32: 51.17 GFlop/s, float64: 24.81 GFlop/s}, source: "Measured with 15 workers busy. Rates are one worker's, in a matrix product and in scaling a vector."}
 gpus:

@@ -75,7 +75,7 @@ class Comparison:
 
     @property
     def error(self) -> float:
-        """Of the prediction, relative to the median; positive where it is too long."""
+        """The prediction's error relative to the median, positive where it is too long."""
         return self.predicted.makespan / self.measured - 1 if self.measured else 0.0
 
     @property
@@ -90,7 +90,7 @@ class Comparison:
 
     @cached_property
     def differences(self) -> tuple[Difference, ...]:
-        """The largest effect first."""
+        """How each codelet and direction of copy differs, the largest effect first."""
         predicted, measured = _tallies(self.predicted.timeline), _tallies(self.typical.timeline)
         found = [
             Difference(name, predicted.get(name, Tally()), measured.get(name, Tally()))

@@ -54,7 +54,7 @@ def validate(
     due = time.monotonic() + _PROGRESS_SECONDS
 
     def progress(label: str, done: int, total: int) -> None:
-        """In lines, because the thread that redraws a bar would disturb the runs."""
+        """Prints lines, because the thread that redraws a bar would disturb the runs."""
         nonlocal due
         if time.monotonic() >= due:
             say(f"{label}: {done:,} of {total:,}")

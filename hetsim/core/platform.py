@@ -28,7 +28,7 @@ class Device:
 
     @property
     def labels(self) -> tuple[str, str, str]:
-        """The names that it answers to in `time`, `device` and models, most specific first."""
+        """What `time`, `device` and models may call this device, most specific first."""
         return (self.name, self.kind, self.family)
 
 
@@ -97,6 +97,7 @@ class Platform:
     peer_copies: bool = True  # false: GPU to GPU is two copies, through host memory
     models: ModelSet = field(default_factory=ModelSet)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
+    overheads_build: str = ""  # the Python and engine that `runtime` was measured with, if any
     source: str = ""
     place: Place | None = field(default=None, compare=False)
 

@@ -13,12 +13,13 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
 from hetsim.core.platform import Gpu
 from hetsim.hardware.codelet import Workload
-from hetsim.hardware.probe import Seat, rounded
-from hetsim.hardware.serial import SerialRun, Specimen, blaming, explaining
+from hetsim.hardware.probe import Affinity, rounded
+from hetsim.hardware.serial import SampleTask, SampleTasks, SerialRun, blaming, explaining
 from hetsim.hardware.timing import (
     CpuTimer,
     Effort,
     Samples,
+    blas_threads,
     require_memory,
     time_on_gpu,
     wait_until_idle,
@@ -91,7 +92,7 @@ def using_gpu(number: int) -> Iterator[None]:
 
 
 def require_room_to_check(graph: TaskGraph) -> None:
-    """For the data, the specimens' copies of it, and what the reference needs."""
+    """A check needs room for the data, the sample tasks' copies, and the reference result."""
     require_memory(4 * sum(datum.size for datum in graph.data), graph.name)
 
 
@@ -99,11 +100,11 @@ class Calibrator:
     """Checks and times workloads on some CPU workers and GPUs, each kind of task once."""
 
     def __init__(
-        self, cpu_kind: str, seats: Sequence[Seat], gpus: Sequence[Gpu], effort: Effort
+        self, cpu_kind: str, affinities: Sequence[Affinity], gpus: Sequence[Gpu], effort: Effort
     ) -> None:
         self._cpu_kind = cpu_kind
-        self._workers = len(seats)
-        self._cpu_timer = CpuTimer(seats, effort)
+        self._workers = len(affinities)
+        self._cpu_timer = CpuTimer(affinities, effort)
         self._effort = effort
         # The first GPU of a kind stands for the kind. The others get models of their own.
         kinds = [gpu.kind for gpu in gpus]
@@ -115,18 +116,15 @@ class Calibrator:
     ) -> Iterator[Timed]:
         """Nothing is timed until every implementation has given the right result."""
         doing("checking results")
-        for key, specimen in self._check(workload).items():
+        for key, sample in self._check(workload).items():
             if key not in self._timed:
-                yield from self._time(specimen, doing)
+                yield from self._time(sample, doing)
                 self._timed.add(key)
 
-    def _check(self, workload: Workload) -> dict[tuple[str, Operands], Specimen]:
-        import scipy.linalg  # noqa: F401  (thread limits reach only the libraries that are loaded)
-        from threadpoolctl import threadpool_limits
-
+    def _check(self, workload: Workload) -> SampleTasks:
         size = sum(datum.size for datum in workload.graph.data)
         require_room_to_check(workload.graph)
-        specimens: dict[tuple[str, Operands], Specimen] = {}
+        sample_tasks: SampleTasks = {}
         codelets = workload.codelets.values()
         if not self._gpu_labels:
             for name, codelet in workload.codelets.items():
@@ -135,42 +133,40 @@ class Calibrator:
                         f"codelet '{name}' runs only on a GPU, and none can be used here",
                         fix="Give it a CPU implementation, or calibrate on a machine with a GPU.",
                     )
-        with threadpool_limits(self._workers if size > _THREADED_CHECK else 1):
+        with blas_threads(self._workers if size > _THREADED_CHECK else 1):
             for variant in range(max((len(codelet.cpu) for codelet in codelets), default=0)):
-                SerialRun(workload, "cpu", variant).run(specimens)
+                SerialRun(workload, "cpu", variant).run(sample_tasks)
             for number in range(len(self._gpu_labels)):
                 for variant in range(max((len(codelet.gpu) for codelet in codelets), default=0)):
                     with explaining(f"GPU {number} cannot be used"), using_gpu(number):
-                        SerialRun(workload, "gpu", variant).run(specimens)
+                        SerialRun(workload, "gpu", variant).run(sample_tasks)
         wait_until_idle()
-        return specimens
+        return sample_tasks
 
-    def _time(self, specimen: Specimen, doing: Callable[[str], None]) -> Iterator[Timed]:
-        name = specimen.kernel.codelet
-        for implementation, prepare in specimen.codelet.cpu.items():
+    def _time(self, sample: SampleTask, doing: Callable[[str], None]) -> Iterator[Timed]:
+        name = sample.kernel.codelet
+        for implementation, prepare in sample.codelet.cpu.items():
             doing(f"{name} on the CPUs")
             with blaming(name, "cpu"):
-                samples = self._cpu_timer.time(specimen, prepare)
+                samples = self._cpu_timer.time(sample, prepare)
                 if self._gpu_labels:
-                    samples.launches = self._cpu_timer.interruption(
-                        specimen, prepare, samples.alone
-                    )
-            yield _timed(specimen, self._cpu_kind, implementation, samples)
+                    samples.launches = self._cpu_timer.interruption(sample, prepare, samples.alone)
+            yield _timed(sample, self._cpu_kind, implementation, samples)
         for number, label in enumerate(self._gpu_labels):
-            for implementation, prepare in specimen.codelet.gpu.items():
+            for implementation, prepare in sample.codelet.gpu.items():
                 doing(f"{name} on GPU {number}")
                 with blaming(name, "gpu"), using_gpu(number):
-                    samples = time_on_gpu(specimen, prepare, self._effort)
-                yield _timed(specimen, label, implementation, samples)
+                    samples = time_on_gpu(sample, prepare, self._effort)
+                yield _timed(sample, label, implementation, samples)
 
 
-def _timed(specimen: Specimen, device: str, implementation: str, samples: Samples) -> Timed:
+def _timed(sample: SampleTask, device: str, implementation: str, samples: Samples) -> Timed:
     fence = OUTLIER_FACTOR * median(samples.durations)
     return Timed(
-        specimen.model,
+        sample.model,
         device,
         implementation,
-        summarise(samples, specimen.operands, specimen.kernel.flops),
+        summarise(samples, sample.operands, sample.kernel.flops),
         sum(duration > fence for duration in samples.durations),
         max(samples.durations),
     )

@@ -3,34 +3,33 @@
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from hetsim.core.footprint import Operands
 from hetsim.hardware.builtin import app_workload
-from hetsim.hardware.probe import Seat
-from hetsim.hardware.serial import SerialRun, Specimen
+from hetsim.hardware.probe import Affinity
+from hetsim.hardware.serial import SampleTasks, SerialRun
 from hetsim.hardware.timing import CpuTimer, Effort, wait_until_idle
 
 _EFFORT = Effort(samples=8, seconds=0.05, budget=0.15, warm_up=0.005)
 _ROUNDS = 3
 
 
-def measure_contention(seats: Sequence[Seat]) -> dict[str, float]:
-    """The runtime's parameters for it, from a matrix product alone, with half and with all busy.
+def measure_contention(affinities: Sequence[Affinity]) -> dict[str, float]:
+    """Times a matrix product on one worker, on half and on all, and returns runtime parameters.
 
-    It sets in where a line through the last two times meets the first: near half where workers
-    pair up on cores, and near 1 where they share only the memory. The event loop is taken to
-    suffer as the product does.
+    Contention sets in where a line through the last two times meets the first: near half where
+    workers pair up on cores, and near 1 where they share only the memory. The event loop is taken
+    to suffer as the product does.
     """
-    everyone, half = len(seats), len(seats) // 2
+    everyone, half = len(affinities), len(affinities) // 2
     if half < 2:
         return {"uncontended_workers": 1}
-    specimens: dict[tuple[str, Operands], Specimen] = {}
-    SerialRun(app_workload("gemm", {"tiles": 1, "tile": 512}), "cpu").run(specimens)
-    (specimen,) = specimens.values()
+    sample_tasks: SampleTasks = {}
+    SerialRun(app_workload("gemm", {"tiles": 1, "tile": 512}), "cpu").run(sample_tasks)
+    (sample,) = sample_tasks.values()
     wait_until_idle()
-    timer = CpuTimer(seats, _EFFORT)
+    timer = CpuTimer(affinities, _EFFORT)
 
     def seconds(workers: int) -> float:
-        return fmean(timer.durations(specimen, specimen.codelet.cpu[""], workers, _EFFORT))
+        return fmean(timer.durations(sample, sample.codelet.cpu[""], workers, _EFFORT))
 
     rounds = [[seconds(workers) for workers in (1, everyone, half)] for _ in range(_ROUNDS)]
     alone, with_all, with_half = map(median, zip(*rounds, strict=True))

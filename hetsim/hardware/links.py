@@ -12,8 +12,8 @@ from hetsim.core.errors import warn
 from hetsim.core.platform import Gpu, Link
 from hetsim.core.units import format_bandwidth
 from hetsim.hardware.codelet import HostArray
-from hetsim.hardware.probe import Seat, rounded
-from hetsim.hardware.timing import StreamClock, on_every_seat
+from hetsim.hardware.probe import Affinity, rounded
+from hetsim.hardware.timing import StreamClock, in_bound_threads
 
 _SMALL = 1024
 _LARGE = 64 * 2**20
@@ -28,7 +28,7 @@ Copy = Callable[[tuple[int, int]], None]  # queues one piece, or the start of it
 
 
 def _copier(destination: int, source: int) -> Copy:
-    """Between any two addresses, on the stream that is current at each call."""
+    """A copy between any two addresses, on the stream that is current at each call."""
     from cupy.cuda import get_current_stream, runtime
 
     def copy(piece: tuple[int, int]) -> None:
@@ -108,7 +108,7 @@ def _warn_if_unsteady(link: str, rates: Sequence[float]) -> None:
 
 
 def _medians(rounds: Sequence[Sequence[float]]) -> list[float]:
-    """Over rounds, since on a shared host a neighbour's burst can outlast one measurement."""
+    """Medians over rounds, since on a shared host a neighbour's burst can outlast one round."""
     return [rounded(median(figures)) for figures in zip(*rounds, strict=True)]
 
 
@@ -126,8 +126,8 @@ def _staging_rate(pageable: Copy, pinned_bandwidth: float) -> float:
     return _LARGE / max(median(durations) - on_the_link, (1 - _SAME_RATE) * on_the_link)
 
 
-def measure_host_link(host: str, gpu: Gpu, number: int, seat: Seat) -> tuple[Link, Gpu]:
-    """From a seat on that host. The GPU comes back with its staging rates."""
+def measure_host_link(host: str, gpu: Gpu, number: int, affinity: Affinity) -> tuple[Link, Gpu]:
+    """Measures from cores of that host. Returns the link, and the GPU with its staging rates."""
     import cupy
 
     results = []
@@ -140,22 +140,20 @@ def measure_host_link(host: str, gpu: Gpu, number: int, seat: Seat) -> tuple[Lin
             up, down = _copier(there.ptr, source.ptr), _copier(sink.ptr, back.ptr)
             link = _measure(host, gpu.name, up, down)
             pageable = np.ones(size, np.uint8)
-            up, down = (
-                _copier(there.ptr, pageable.ctypes.data),
-                _copier(pageable.ctypes.data, back.ptr),
-            )
+            up = _copier(there.ptr, pageable.ctypes.data)
+            down = _copier(pageable.ctypes.data, back.ptr)
             ways = ((up, link.bandwidth), (down, link.reverse_bandwidth or link.bandwidth))
             upload, download = _medians(
                 [[_staging_rate(*way) for way in ways] for _ in range(_ROUNDS)]
             )
             results.append((link, replace(gpu, staging_upload=upload, staging_download=download)))
 
-    on_every_seat([seat], work, lambda: None)
+    in_bound_threads([affinity], work, lambda: None)
     return results[0]
 
 
 def measure_peer_link(names: tuple[str, str], numbers: tuple[int, int]) -> Link | None:
-    """None if the two GPUs cannot copy to each other directly."""
+    """Returns None if the two GPUs cannot copy to each other directly."""
     import cupy
 
     runtime = cupy.cuda.runtime
@@ -182,7 +180,7 @@ def enable_peer_access(peer: int) -> None:
             raise
 
 
-def measure_memory_link(names: tuple[str, str], seats: tuple[Seat, Seat]) -> Link:
+def measure_memory_link(names: tuple[str, str], affinities: tuple[Affinity, Affinity]) -> Link:
     """What one thread gets when it copies from the other memory into its own."""
     buffers: dict[int, HostArray] = {}
     rates: dict[int, float] = {}
@@ -198,8 +196,8 @@ def measure_memory_link(names: tuple[str, str], seats: tuple[Seat, Seat]) -> Lin
             durations.append(perf_counter() - start)
         rates[side] = rounded(_LARGE / median(durations))
 
-    on_every_seat(seats, place, lambda: None)
-    on_every_seat(seats, pull, lambda: None)
+    in_bound_threads(affinities, place, lambda: None)
+    in_bound_threads(affinities, pull, lambda: None)
     return Link(
         start=names[0],
         end=names[1],

@@ -15,16 +15,8 @@ _NO_MEANING = re.compile(
     r"\((r|tm)\)|@.*|\d+-core|\b(intel|amd|nvidia|tesla|geforce|cpu|processor|\d+gb|hbm\w*)\b"
 )
 # By compute capability, from the throughput table of the CUDA C++ Programming Guide.
-_FLOAT32_LANES = {
-    "60": 64,
-    "61": 128,
-    "70": 64,
-    "75": 64,
-    "80": 64,
-    "86": 128,
-    "89": 128,
-    "90": 128,
-}
+_FLOAT32_LANES = dict.fromkeys(("60", "70", "75", "80"), 64)
+_FLOAT32_LANES |= dict.fromkeys(("61", "86", "89", "90"), 128)
 
 
 @dataclass(frozen=True)
@@ -37,13 +29,13 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """Where a CPU worker runs."""
+class Affinity:
+    """The cores that a thread is bound to, and the memory nearest to them."""
 
     node: int  # a position in `Processors.nodes`
     cores: tuple[int, ...]
 
-    def take(self) -> None:
+    def bind(self) -> None:
         """Binds the calling thread, where the system allows that."""
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, self.cores)
@@ -55,7 +47,7 @@ class Processors:
     nodes: tuple[Node, ...]
     usable: int  # the cores that this process may keep busy, by its affinity and its quota
 
-    def seats(self, workers: int) -> list[Seat]:
+    def affinities(self, workers: int) -> list[Affinity]:
         """Workers go to the memories in turn, so the last cores stay free for GPUs' drivers."""
         ranked = sorted(
             (rank / len(node.cores), position, core)
@@ -64,11 +56,11 @@ class Processors:
         )
         # Under a quota the cores are shared with strangers, and the system knows which are idle.
         shared = self.usable < len(ranked)
-        seats = [
-            Seat(position, self.nodes[position].cores if shared else (core,))
+        affinities = [
+            Affinity(position, self.nodes[position].cores if shared else (core,))
             for _, position, core in ranked
         ]
-        return [seats[worker % len(seats)] for worker in range(workers)]
+        return [affinities[worker % len(affinities)] for worker in range(workers)]
 
 
 @dataclass(frozen=True)
@@ -190,13 +182,13 @@ def _quota(root: Path) -> float:
 
 
 def _memory(file: Path, key: str) -> int:
-    """Bytes, or 0 if the system does not say."""
+    """An entry of a meminfo file in bytes, or 0 if the system does not say."""
     match = re.search(rf"{key}:\s*(\d+) kB", _read(file))
     return int(match[1]) * 1024 // _MEMORY_STEP * _MEMORY_STEP if match else 0
 
 
 def _numbers(ranges: str) -> set[int]:
-    """From a list such as '0-3,8'."""
+    """The numbers in a list such as '0-3,8'."""
     pairs = re.findall(r"(\d+)(?:-(\d+))?", ranges)
     return {n for first, last in pairs for n in range(int(first), int(last or first) + 1)}
 

@@ -15,7 +15,7 @@ from hetsim.hardware.codelet import Call, Codelet, HostArray, Workload, as_opera
 
 
 @dataclass(frozen=True)
-class Specimen:
+class SampleTask:
     """A task that stands for all with its model and operand shapes, and the bytes that it got."""
 
     model: str
@@ -30,6 +30,9 @@ class Specimen:
     def updated(self) -> list[int]:
         """The operands that must be put back before the task can run again."""
         return [n for n, mode in enumerate(self.modes) if mode & READ and mode != READ]
+
+
+SampleTasks = dict[tuple[str, Operands], SampleTask]  # by model and operands
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def blaming(codelet: str, family: str) -> AbstractContextManager[None]:
 
 
 def one_of(codelets: Sequence[str]) -> str:
-    """Who is to blame for a wrong result."""
+    """Names the codelets that may be to blame for a wrong result."""
     return f"{'codelet' if len(codelets) == 1 else 'one of the codelets'} {', '.join(codelets)}"
 
 
@@ -70,14 +73,14 @@ class SerialRun:
             if datum.initialized:
                 workload.problem.fill(index, as_operand(self._buffers[index], datum))
 
-    def run(self, specimens: dict[tuple[str, Operands], Specimen] | None = None) -> float | None:
-        """Returns the checked residual. Adds each kind of task that is new to `specimens`."""
+    def run(self, sample_tasks: SampleTasks | None = None) -> float | None:
+        """Returns the checked residual. Adds each kind of task that is new to `sample_tasks`."""
         graph = self._workload.graph
         for index in topological_order(graph):
             task = graph.steps[index]
             if isinstance(task, Task):
-                if specimens is not None:
-                    self._collect(task, specimens)
+                if sample_tasks is not None:
+                    self._collect(task, sample_tasks)
                 self._execute(task)
         values = [as_operand(*pair) for pair in zip(self._buffers, self._data, strict=True)]
         return self._workload.check(values, one_of(list(self._used)))
@@ -89,13 +92,13 @@ class SerialRun:
             raise InputError(f"codelet '{name}' has no code to run", place, suggest(name, codelets))
         return codelets[name]
 
-    def _collect(self, task: Task, specimens: dict[tuple[str, Operands], Specimen]) -> None:
+    def _collect(self, task: Task, sample_tasks: SampleTasks) -> None:
         codelet = self._codelet(task)
         model = codelet.model or task.kernel.codelet
         key = (model, describe_operands([self._data[datum] for datum in task.data]))
-        if key not in specimens:
+        if key not in sample_tasks:
             inputs = tuple(self._buffers[datum].copy() for datum in task.data)
-            specimens[key] = Specimen(
+            sample_tasks[key] = SampleTask(
                 *key, codelet, task.kernel, self._data_of(task), task.modes, inputs
             )
 

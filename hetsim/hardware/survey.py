@@ -8,7 +8,7 @@ from hetsim.core.platform import Gpu, Host, Link, Platform
 from hetsim.hardware.builtin import app_workload
 from hetsim.hardware.calibration import Calibrator
 from hetsim.hardware.links import measure_host_link, measure_memory_link, measure_peer_link
-from hetsim.hardware.probe import FoundGpu, Processors, Seat, rounded
+from hetsim.hardware.probe import Affinity, FoundGpu, Processors, rounded
 from hetsim.hardware.serial import explaining
 from hetsim.hardware.timing import QUICK
 
@@ -24,8 +24,8 @@ def survey(
     doing: Callable[[str], None],
 ) -> Platform:
     doing("CPU rates")
-    hosts = _hosts(processors, processors.seats(workers))
-    on_host = [Seat(position, node.cores) for position, node in enumerate(processors.nodes)]
+    hosts = _hosts(processors, processors.affinities(workers))
+    on_host = [Affinity(position, node.cores) for position, node in enumerate(processors.nodes)]
     links = []
     for one, other in combinations(range(len(hosts)), 2):
         names = (hosts[one].name, hosts[other].name)
@@ -52,9 +52,9 @@ def survey(
     )
 
 
-def _hosts(processors: Processors, seats: Sequence[Seat]) -> tuple[Host, ...]:
+def _hosts(processors: Processors, affinities: Sequence[Affinity]) -> tuple[Host, ...]:
     """CPUs publish no usable peak, so a worker's rates are those of two simple kernels."""
-    calibrator = Calibrator(processors.kind, seats, (), QUICK)
+    calibrator = Calibrator(processors.kind, affinities, (), QUICK)
     flop_rates = {}
     for dtype in ("float32", "float64"):
         options = {"tiles": 1, "tile": 512, "dtype": dtype}
@@ -67,10 +67,10 @@ def _hosts(processors: Processors, seats: Sequence[Seat]) -> tuple[Host, ...]:
             name="host" if len(processors.nodes) == 1 else f"host{node.number}",
             kind=processors.kind,
             memory=node.memory,
-            workers=sum(seat.node == position for seat in seats),
+            workers=sum(affinity.node == position for affinity in affinities),
             flop_rates=flop_rates,
             memory_bandwidth=rounded(2 * scale.size / scale.mean),  # each byte is read and written
-            source=f"Measured with {len(seats)} workers busy. Rates are one worker's, "
+            source=f"Measured with {len(affinities)} workers busy. Rates are one worker's, "
             "in a matrix product and in scaling a vector.",
         )
         for position, node in enumerate(processors.nodes)

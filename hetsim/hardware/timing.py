@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
 from statistics import fmean, median
@@ -18,8 +18,8 @@ from hetsim.core.errors import InputError
 from hetsim.core.units import format_size
 from hetsim.hardware.builtin.cuda import compile_kernel
 from hetsim.hardware.codelet import Array, Call, HostArray, Prepare, as_operand
-from hetsim.hardware.probe import Seat, free_memory
-from hetsim.hardware.serial import Specimen
+from hetsim.hardware.probe import Affinity, free_memory
+from hetsim.hardware.serial import SampleTask
 
 # Calls take turns on several copies of the operands, as a run's tasks do on different data.
 # On a CPU the copies together outgrow a core's own cache.
@@ -64,27 +64,27 @@ QUICK = Effort(samples=20, seconds=0.05, budget=0.3, warm_up=0.005)
 class Samples:
     durations: list[float] = field(default_factory=list)
     launches: list[float] = field(default_factory=list)  # as in a Measurement
-    alone: float = 0.0  # likewise
+    alone: float = 0.0  # as in a Measurement
 
 
 class _Operands:
-    """Copies of a specimen's operands, cut from one buffer on the host or a GPU."""
+    """Copies of a sample task's operands, cut from one buffer on the host or a GPU."""
 
-    def __init__(self, specimen: Specimen, originals: Sequence[Array], memory: Array) -> None:
-        self._updated = specimen.updated
+    def __init__(self, sample: SampleTask, originals: Sequence[Array], memory: Array) -> None:
+        self._updated = sample.updated
         self._originals = originals
         self._buffers: list[list[Array]] = []
         start = 0
-        for _ in range(memory.size // _padded_size(specimen)):
+        for _ in range(memory.size // _padded_size(sample)):
             self._buffers.append([])
             for original in originals:
                 self._buffers[-1].append(memory[start : start + original.size])
                 self._buffers[-1][-1][...] = original
                 start += _padded(original.size)
-        self.copies = [list(map(as_operand, copy, specimen.data)) for copy in self._buffers]
+        self.copies = [list(map(as_operand, copy, sample.data)) for copy in self._buffers]
 
     def restore(self) -> None:
-        """A factorisation of its own output would soon run on NaNs, at another speed."""
+        """Puts the inputs back, since a factorisation of its own output soon runs on NaNs."""
         for copy in self._buffers:
             for position in self._updated:
                 copy[position][...] = self._originals[position]
@@ -94,31 +94,38 @@ def _padded(size: int) -> int:
     return (size // _ALIGNMENT + 1) * _ALIGNMENT
 
 
-def _padded_size(specimen: Specimen) -> int:
-    return sum(_padded(buffer.size) for buffer in specimen.inputs) or _ALIGNMENT
+def _padded_size(sample: SampleTask) -> int:
+    return sum(_padded(buffer.size) for buffer in sample.inputs) or _ALIGNMENT
 
 
-def _memory_for(specimen: Specimen, working_set: int) -> int:
-    size = _padded_size(specimen)
+def _memory_for(sample: SampleTask, working_set: int) -> int:
+    size = _padded_size(sample)
     return size * min(max(working_set // size, 1), _MOST_COPIES)
 
 
-def on_every_seat(
-    seats: Sequence[Seat], work: Callable[[int], None], stop: Callable[[], None]
+def in_bound_threads(
+    affinities: Sequence[Affinity], work: Callable[[int], None], stop: Callable[[], None]
 ) -> None:
-    """Runs `work` for each in a bound thread. `stop` must end the others if one fails."""
+    """Runs `work` in one thread for each affinity. `stop` must end the others if one fails."""
 
-    def seated(worker: int) -> None:
-        seats[worker].take()
+    def bound(worker: int) -> None:
+        affinities[worker].bind()
         work(worker)
 
-    with ThreadPoolExecutor(len(seats)) as pool:
+    with ThreadPoolExecutor(len(affinities)) as pool:
         try:
-            futures = [pool.submit(seated, worker) for worker in range(len(seats))]
+            futures = [pool.submit(bound, worker) for worker in range(len(affinities))]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
         finally:
             stop()
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    import scipy.linalg  # noqa: F401  (thread limits reach only the libraries that are loaded)
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(count)  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -137,27 +144,25 @@ def prompt_handover() -> Iterator[None]:
 class CpuTimer:
     """Times a task on all workers at once, since they share caches, memory and often cores."""
 
-    def __init__(self, seats: Sequence[Seat], effort: Effort) -> None:
-        self._seats = seats
+    def __init__(self, affinities: Sequence[Affinity], effort: Effort) -> None:
+        self._affinities = affinities
         self._effort = effort
         # Kept from task to task, because touching fresh memory can cost more than the timing.
-        self._memories: list[HostArray] = [np.empty(0, np.uint8) for _ in seats]
+        self._memories: list[HostArray] = [np.empty(0, np.uint8) for _ in affinities]
 
-    def time(self, specimen: Specimen, prepare: Prepare) -> Samples:
-        durations = self.durations(specimen, prepare, len(self._seats), self._effort)
-        if len(self._seats) == 1:
+    def time(self, sample: SampleTask, prepare: Prepare) -> Samples:
+        durations = self.durations(sample, prepare, len(self._affinities), self._effort)
+        if len(self._affinities) == 1:
             return Samples(durations)
         effort = self._effort
         briefly = Effort(effort.samples // 4, effort.seconds / 3, effort.budget / 4, effort.warm_up)
-        return Samples(durations, alone=fmean(self.durations(specimen, prepare, 1, briefly)))
+        return Samples(durations, alone=fmean(self.durations(sample, prepare, 1, briefly)))
 
-    def interruption(self, specimen: Specimen, prepare: Prepare, alone: float) -> list[float]:
+    def interruption(self, sample: SampleTask, prepare: Prepare, alone: float) -> list[float]:
         """How long each of a few calls keeps a busy Python thread, such as the event loop, from
         running. Every array operation of a NumPy codelet takes the GIL from it.
         """
         from time import pthread_getcpuclockid  # macOS lacks it, and CUDA too
-
-        from threadpoolctl import threadpool_limits
 
         calls = min(int(self._effort.budget / 4 / alone), _INTERRUPTING_CALLS) if alone else 0
         watcher: SimpleQueue[int] = SimpleQueue()
@@ -170,9 +175,9 @@ class CpuTimer:
                 while not done.is_set():
                     pass
                 return
-            memory = self._memories[0][: _padded_size(specimen)]
-            operands = _Operands(specimen, specimen.inputs, memory)
-            call, clock = prepare(specimen.kernel, specimen.data), watcher.get()
+            memory = self._memories[0][: _padded_size(sample)]
+            operands = _Operands(sample, sample.inputs, memory)
+            call, clock = prepare(sample.kernel, sample.data), watcher.get()
             for _ in range(calls):
                 operands.restore()
                 before = perf_counter() - clock_gettime(clock)
@@ -181,19 +186,17 @@ class CpuTimer:
             done.set()
 
         if calls:
-            with threadpool_limits(1), prompt_handover():
-                on_every_seat(self._seats[:2], work, done.set)
+            with blas_threads(1), prompt_handover():
+                in_bound_threads(self._affinities[:2], work, done.set)
         return lost
 
     def durations(
-        self, specimen: Specimen, prepare: Prepare, workers: int, effort: Effort
+        self, sample: SampleTask, prepare: Prepare, workers: int, effort: Effort
     ) -> list[float]:
-        """With this many of the workers busy."""
-        from threadpoolctl import threadpool_limits
-
-        size = _memory_for(specimen, _LONE_WORKING_SET if workers == 1 else _CPU_WORKING_SET)
+        """The durations of calls while this many of the workers are busy."""
+        size = _memory_for(sample, _LONE_WORKING_SET if workers == 1 else _CPU_WORKING_SET)
         require_memory(
-            sum(max(size - kept.size, 0) for kept in self._memories[:workers]), specimen.model
+            sum(max(size - kept.size, 0) for kept in self._memories[:workers]), sample.model
         )
         ready, stopped = threading.Barrier(workers), threading.Event()
         early: list[float] = []
@@ -203,8 +206,8 @@ class CpuTimer:
         def work(worker: int) -> None:
             if self._memories[worker].size < size:
                 self._memories[worker] = np.empty(size, np.uint8)
-            operands = _Operands(specimen, specimen.inputs, self._memories[worker][:size])
-            call = prepare(specimen.kernel, specimen.data)
+            operands = _Operands(sample, sample.inputs, self._memories[worker][:size])
+            call = prepare(sample.kernel, sample.data)
             ready.wait()
             begin = perf_counter()
             while not stopped.is_set():
@@ -225,8 +228,8 @@ class CpuTimer:
             stopped.set()
             ready.abort()
 
-        with threadpool_limits(1):
-            on_every_seat(self._seats[:workers], work, stop)
+        with blas_threads(1):
+            in_bound_threads(self._affinities[:workers], work, stop)
         # Beside a call that takes the whole budget, the cost of being the first is small.
         return warm if len(warm) >= workers else early + warm
 
@@ -261,7 +264,7 @@ class StreamClock:
         self._elapsed = cupy.cuda.get_elapsed_time
 
     def alone(self, call: Callable[[Any], object], argument: Any) -> Samples:
-        """From the start of a call on an idle GPU, so with any gaps that the host leaves."""
+        """Times one call on an idle GPU, which includes any gaps that the host leaves."""
         self._events[0].record()
         self._events[0].synchronize()
         return self._time(call, [argument], 0)[0]
@@ -294,23 +297,23 @@ class StreamClock:
         return Samples(durations, launches), held
 
 
-def time_on_gpu(specimen: Specimen, prepare: Prepare, effort: Effort) -> Samples:
-    """On the current device and stream."""
+def time_on_gpu(sample: SampleTask, prepare: Prepare, effort: Effort) -> Samples:
+    """Times a task on the current device and stream."""
     import cupy
 
-    memory = cupy.empty(_memory_for(specimen, _GPU_WORKING_SET), np.uint8)
-    originals = [cupy.empty(buffer.size, np.uint8) for buffer in specimen.inputs]
-    for original, buffer in zip(originals, specimen.inputs, strict=True):
+    memory = cupy.empty(_memory_for(sample, _GPU_WORKING_SET), np.uint8)
+    originals = [cupy.empty(buffer.size, np.uint8) for buffer in sample.inputs]
+    for original, buffer in zip(originals, sample.inputs, strict=True):
         original.set(buffer)
-    operands = _Operands(specimen, originals, memory)
-    call, clock = prepare(specimen.kernel, specimen.data), StreamClock()
+    operands = _Operands(sample, originals, memory)
+    call, clock = prepare(sample.kernel, sample.data), StreamClock()
     clock.alone(call, operands.copies[0])  # the first call loads libraries and kernels
     _sample_gpu(clock, call, operands, Effort(2, effort.warm_up, math.inf, 0))
     alone = _sample_gpu(clock, call, operands, Effort(effort.samples // 2, 0, effort.budget / 8, 0))
     launch = median(alone.launches)
     # A GPU's times vary little, so it needs enough samples but no least time.
     sampling = Effort(effort.samples, 0, effort.budget / 2, 0)
-    if not specimen.kernel.blocking:
+    if not sample.kernel.blocking:
         samples = _sample_gpu(clock, call, operands, sampling, launch)
         if samples.durations:
             return replace(samples, alone=median(alone.durations))
@@ -320,7 +323,7 @@ def time_on_gpu(specimen: Specimen, prepare: Prepare, effort: Effort) -> Samples
 def _sample_gpu(
     clock: StreamClock, call: Call, operands: _Operands, effort: Effort, launch: float = 0.0
 ) -> Samples:
-    """Queued, given the host time of a call; else one at a time.
+    """Calls are queued if `launch` gives their host time, and else made one at a time.
 
     A call that waits for the device by itself cannot be queued, and then gives no samples.
     """

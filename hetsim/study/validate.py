@@ -18,7 +18,7 @@ from hetsim.hardware.real.match import check_machine
 from hetsim.hardware.real.rig import rig_for
 from hetsim.hardware.user.workload import UserCode
 from hetsim.planning.planner import make_plan
-from hetsim.study.calibration.overheads import build_of, this_build
+from hetsim.study.calibration.overheads import this_build
 from hetsim.study.run import Progress, noting_warnings, run_scenario
 from hetsim.study.simulate import run_on
 
@@ -105,7 +105,7 @@ def _run(
 def _warn_of_mismatches(scenario: Scenario) -> None:
     if scenario.speedups:
         warn("`speedups` shortens the predicted kernels, and not the real ones")
-    built = build_of(scenario.platform)
+    built = scenario.platform.overheads_build
     if scenario.runtime.preset not in ("", scenario.platform.runtime.preset):
         warn(
             f"`runtime: {scenario.runtime.preset}` sets aside the overheads that the real runs "

@@ -169,13 +169,9 @@ def test_measuring_keeps_other_parameters_and_records_the_build():
     processors = find_processors()
     host = Host(name="host", kind=processors.kind, memory=0, workers=1)
     mine = RuntimeChoice(values={"pipeline_depth": 3, "push_overhead": 1.0})
-    older = "Mine. Overheads: fitted to micro-graphs, with Python 3.0 (plain engine)."
-    before = Platform(name="p", hosts=(host,), runtime=mine, source=older)
+    before = Platform(name="p", hosts=(host,), runtime=mine, overheads_build="Python 3.0")
     after = overheads.with_overheads(before, processors, 1, lambda _: None)
-    assert overheads.build_of(before) == "Python 3.0 (plain engine)"
-    assert overheads.build_of(after) == overheads.this_build() and after.source.startswith(
-        "Mine. O"
-    )
+    assert after.overheads_build == overheads.this_build()
     assert (
         after.runtime.values["pipeline_depth"] == 3 and after.runtime.values["single_host_thread"]
     )
@@ -186,5 +182,5 @@ def test_measuring_keeps_other_parameters_and_records_the_build():
 def test_contention_starts_where_the_line_meets_the_time_alone(monkeypatch, with_half, onset):
     times = {1: 10, 8: with_half, 16: 20}
     monkeypatch.setattr(contention.CpuTimer, "durations", lambda _, s, p, n, e: [times[n]])
-    found = contention.measure_contention(find_processors().seats(16))
+    found = contention.measure_contention(find_processors().affinities(16))
     assert found == {"uncontended_workers": onset, "crowded_slowdown": 1.0}

@@ -138,7 +138,7 @@ def test_a_codelet_that_fails_while_timed_is_named_and_loses_nothing(here, monke
 
 
 def test_a_wrong_codelet_is_never_timed():
-    calibrator = Calibrator("cpu", find_processors().seats(1), (), BRIEF)
+    calibrator = Calibrator("cpu", find_processors().affinities(1), (), BRIEF)
     with pytest.raises(RunError, match="wrong result"):
         next(calibrator.measure(vector_with(lambda kernel, data: lambda operands: None)))
 
@@ -162,7 +162,7 @@ def test_workers_are_timed_together_on_fresh_inputs_with_one_blas_thread():
         return call
 
     effort = Effort(samples=200, seconds=0, budget=30, warm_up=0)
-    calibrator = Calibrator("cpu", find_processors().seats(3), (), effort)
+    calibrator = Calibrator("cpu", find_processors().affinities(3), (), effort)
     assert all(timed.row.count >= 200 for timed in calibrator.measure(vector_with(watched)))
     assert len(inputs) == 1
     assert blas_threads == {1}
@@ -243,7 +243,7 @@ def test_workers_spread_over_memories_and_take_second_threads_last(tmp_path):
     found = find_processors(two_sockets(tmp_path), set(range(8)))
     assert (found.kind, found.usable) == ("xeon-family6-model143", 8)
     assert [node.memory for node in found.nodes] == [2**32, 2**32]
-    assert [seat.cores for seat in found.seats(5)] == [(0,), (4,), (2,), (6,), (1,)]
+    assert [affinity.cores for affinity in found.affinities(5)] == [(0,), (4,), (2,), (6,), (1,)]
     assert [node.cores for node in find_processors(tmp_path, {4, 5}).nodes] == [(4, 5)]
 
 
@@ -266,7 +266,7 @@ def test_workers_spread_over_memories_and_take_second_threads_last(tmp_path):
 def test_a_containers_limits_count(tmp_path, limits):
     found = find_processors(two_sockets(tmp_path, **limits), set(range(8)))
     assert (found.usable, free_memory(tmp_path)) == (2, 1000)
-    assert set(found.seats(2)[0].cores) == {0, 1, 2, 3}
+    assert set(found.affinities(2)[0].cores) == {0, 1, 2, 3}
 
 
 def test_kinds_are_short_names():

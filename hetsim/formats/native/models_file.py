@@ -82,7 +82,7 @@ def models_from(document: Node) -> ModelSet:
 
 
 def models_listed(entries: Node) -> ModelSet:
-    """From a validated list of ModelEntry."""
+    """Reads a validated list of ModelEntry."""
     models: dict[tuple[str, str, str], Model] = {}
     for node in entries:
         model = Model(

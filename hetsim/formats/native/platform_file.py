@@ -1,4 +1,4 @@
-"""Platform files."""
+"""Reads and writes platform files."""
 
 import re
 from collections.abc import Mapping
@@ -149,6 +149,7 @@ class PlatformFile(FileEntry, kw_only=True):
     routes: list[RouteEntry] | None = None
     peer_copies: Switch | None = None
     runtime: RuntimeEntry = None
+    overheads_build: Text | None = None
     models: str | list[ModelEntry] | None = None
 
 
@@ -173,6 +174,9 @@ def platform_from(document: Node) -> Platform:
     resources = parse_each(document["resources"], fields.BANDWIDTH)
     values = scalars(document, PlatformFile)
     values.setdefault("name", Path(document.file).stem)
+    runtime = read_runtime(document["runtime"])
+    if runtime.values.get("single_host_thread"):  # only a calibration sets this
+        values.setdefault("overheads_build", "an earlier release of hetsim")
     platform = Platform(
         **values,
         hosts=hosts,
@@ -182,7 +186,7 @@ def platform_from(document: Node) -> Platform:
         resources=resources,
         routes=_routes(document["routes"], dict.fromkeys(memories), resources, links),
         models=_models(document["models"]),
-        runtime=read_runtime(document["runtime"]),
+        runtime=runtime,
         place=document.place,
     )
     build_network(platform)  # refuses an unreachable memory
@@ -284,7 +288,7 @@ def _models(node: Node) -> ModelSet:
 
 
 def write_platform(platform: Platform, path: str | Path) -> None:
-    """Its models, if it has any, go beside it in NAME.models.json."""
+    """The platform's models, if it has any, go beside it in NAME.models.json."""
     document = {"format": FORMAT} | written(platform, PlatformFile)
     sections = {
         "cpus": [_device_entry(host, HostEntry) for host in platform.hosts],

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from hetsim.core.program import Datum, Kernel
 from hetsim.hardware.builtin.matrices import MatrixProblem, lower, times, transposed
 from hetsim.hardware.builtin.routines import (
+    STATUS,
     A,
     B,
     C,
     blas_codelet,
     cpu_routine,
-    cpu_status,
     gpu_routine,
-    gpu_status,
     gpu_workspace,
 )
 from hetsim.hardware.builtin.values import relative_error
@@ -21,13 +20,13 @@ from hetsim.hardware.codelet import Call, Codelet, HostArray
 
 def _potrf_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, dtype = data[0].shape[0], data[0].dtype
-    return cpu_routine("potrf", dtype, "L", n, A, n, cpu_status())
+    return cpu_routine("potrf", dtype, "L", n, A, n, STATUS)
 
 
 def _potrf_on_gpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, dtype = data[0].shape[0], data[0].dtype
     work = gpu_workspace("potrf", dtype, "L", n, 0, n)
-    return gpu_routine("potrf", dtype, "L", n, A, n, work, work.size, gpu_status())
+    return gpu_routine("potrf", dtype, "L", n, A, n, work, work.size, STATUS)
 
 
 CODELETS = {

@@ -8,13 +8,12 @@ from hetsim.core.program import Datum, Kernel
 from hetsim.hardware.builtin.gemm import GEMM
 from hetsim.hardware.builtin.matrices import MatrixProblem, lower, times, upper
 from hetsim.hardware.builtin.routines import (
+    STATUS,
     A,
     B,
     blas_codelet,
     cpu_routine,
-    cpu_status,
     gpu_routine,
-    gpu_status,
     gpu_workspace,
 )
 from hetsim.hardware.builtin.values import relative_error
@@ -24,14 +23,14 @@ from hetsim.hardware.codelet import Call, Codelet, HostArray
 def _getrf_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     """LAPACK always looks for pivots. On this matrix it finds each on the diagonal."""
     n, dtype = data[0].shape[0], data[0].dtype
-    return cpu_routine("getrf", dtype, n, n, A, n, np.empty(n, "intc"), cpu_status())
+    return cpu_routine("getrf", dtype, n, n, A, n, np.empty(n, "intc"), STATUS)
 
 
 def _getrf_on_gpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, dtype = data[0].shape[0], data[0].dtype
     work = gpu_workspace("getrf", dtype, n, n, 0, n)
     no_pivots = 0
-    return gpu_routine("getrf", dtype, n, n, A, n, work, no_pivots, gpu_status())
+    return gpu_routine("getrf", dtype, n, n, A, n, work, no_pivots, STATUS)
 
 
 CODELETS = {

@@ -13,15 +13,14 @@ from hetsim.core.program import Datum, Kernel
 from hetsim.hardware.builtin.cuda import THREADS, blocks_for, compile_kernel
 from hetsim.hardware.builtin.matrices import MatrixProblem, times, transposed, upper
 from hetsim.hardware.builtin.routines import (
+    STATUS,
     A,
     B,
     C,
     D,
     Operand,
     cpu_routine,
-    cpu_status,
     gpu_routine,
-    gpu_status,
     gpu_workspace,
 )
 from hetsim.hardware.builtin.values import relative_error
@@ -88,27 +87,25 @@ def _with_zeroed_factors(factorise: Call) -> Call:
 def _geqrt_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, ib, dtype = _extents(data[1])
     work = np.empty(n * ib, dtype)
-    return _with_zeroed_factors(
-        cpu_routine("geqrt", dtype, n, n, ib, A, n, B, ib, work, cpu_status())
-    )
+    return _with_zeroed_factors(cpu_routine("geqrt", dtype, n, n, ib, A, n, B, ib, work, STATUS))
 
 
 def _unmqr_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, ib, dtype = _extents(data[1])
     matrices = (A, n, B, ib, C, n, np.empty(n * ib, dtype))
-    return cpu_routine("gemqrt", dtype, "L", "T", n, n, n, ib, *matrices, cpu_status())
+    return cpu_routine("gemqrt", dtype, "L", "T", n, n, n, ib, *matrices, STATUS)
 
 
 def _tsqrt_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, ib, dtype = _extents(data[2])
     matrices = (A, n, B, n, C, ib, np.empty(n * ib, dtype))
-    return _with_zeroed_factors(cpu_routine("tpqrt", dtype, n, n, 0, ib, *matrices, cpu_status()))
+    return _with_zeroed_factors(cpu_routine("tpqrt", dtype, n, n, 0, ib, *matrices, STATUS))
 
 
 def _tsmqr_on_cpu(kernel: Kernel, data: Sequence[Datum]) -> Call:
     n, ib, dtype = _extents(data[1])
     matrices = (A, n, B, ib, C, n, D, n, np.empty(n * ib, dtype))
-    return cpu_routine("tpmqrt", dtype, "L", "T", n, n, n, 0, ib, *matrices, cpu_status())
+    return cpu_routine("tpmqrt", dtype, "L", "T", n, n, n, 0, ib, *matrices, STATUS)
 
 
 def _in_turn(calls: Sequence[Call]) -> Call:
@@ -133,11 +130,11 @@ def _over_tile(name: str, n: int, dtype: str, *arrays: Any) -> Call:
 def _factorise(matrix: Any, rows: int, tau: Array) -> Call:
     n, dtype = tau.size, tau.dtype.name
     work = gpu_workspace("geqrf", dtype, rows, n, 0, rows)
-    return gpu_routine("geqrf", dtype, rows, n, matrix, rows, tau, work, work.size, gpu_status())
+    return gpu_routine("geqrf", dtype, rows, n, matrix, rows, tau, work, work.size, STATUS)
 
 
 def _build_factors(v: Array, rows: int, tau: Array, factors: Datum) -> list[Call]:
-    """Into the last operand. `v` is flat, and its columns of n elements are `rows` apart."""
+    """Builds T in the last operand. `v` is flat, and its columns of n elements are `rows` apart."""
     import cupy
 
     n, ib, dtype = _extents(factors)

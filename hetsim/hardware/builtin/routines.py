@@ -37,6 +37,7 @@ def cpu_routine(name: str, dtype: str, *arguments: Any) -> Call:
     address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(address)
     types = {str: "S1", int: "intc", float: dtype}  # Fortran takes everything by address
+    arguments = tuple(0 if x is STATUS else x for x in arguments)
     boxed = [np.array(x, types[type(x)]) if type(x) in types else x for x in arguments]
     return _Bound(function, boxed, dtype, lambda array: array.ctypes.data)
 
@@ -55,6 +56,7 @@ def gpu_workspace(name: str, dtype: str, *arguments: Any) -> Array:
 
 
 def _gpu_function(name: str, dtype: str, arguments: Sequence[Any]) -> tuple[Any, list[Any]]:
+    from cupy import empty
     from cupy.cuda import device
     from cupy_backends.cuda.libs import cublas, cusolver
 
@@ -64,6 +66,7 @@ def _gpu_function(name: str, dtype: str, arguments: Sequence[Any]) -> tuple[Any,
     else:
         function, handle = getattr(cusolver, name), device.get_cusolver_handle()
     values = [_CUBLAS_LETTERS[x] if isinstance(x, str) else x for x in arguments]
+    values = [empty(1, "intc") if x is STATUS else x for x in values]
     return function, [handle, *(np.array(x, dtype) if isinstance(x, float) else x for x in values)]
 
 
@@ -107,15 +110,5 @@ def blas_codelet(name: str, arguments: Callable[[int], Sequence[Any]], model: st
     return Codelet(cpu={"": on_cpu}, gpu={"": on_gpu}, model=model)
 
 
-def cpu_status() -> Array:
-    """Where LAPACK puts `info`. A failure shows in the residual."""
-    return np.zeros(1, "intc")
-
-
-def gpu_status() -> Array:
-    import cupy
-
-    return cupy.empty(1, "intc")
-
-
 A, B, C, D = (Operand(position) for position in range(4))
+STATUS = object()  # stands for where a routine puts `info`; a failure shows in the residual

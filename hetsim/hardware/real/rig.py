@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from hetsim.core.platform import Platform
 from hetsim.hardware.links import enable_peer_access
-from hetsim.hardware.probe import Processors, Seat
+from hetsim.hardware.probe import Affinity, Processors
 from hetsim.hardware.real.gpu import RealGpu
 from hetsim.hardware.real.threads import BoundThread, dismiss
 from hetsim.hardware.serial import explaining
-from hetsim.hardware.timing import prompt_handover
+from hetsim.hardware.timing import blas_threads, prompt_handover
 
 
 @dataclass(frozen=True)
@@ -19,36 +19,33 @@ class Rig:
     gpus: list[RealGpu]
     workers: list[list[BoundThread]]  # by host memory
     movers: list[BoundThread]  # one for each host memory, to copy into it
-    loop_seat: Seat | None  # a core for the event loop, where it has to poll and one is free
+    loop_affinity: Affinity | None  # a core for the event loop, if it polls and one is free
 
     @contextmanager
     def polling(self) -> Iterator[None]:
         """Makes the calling thread one that can watch GPUs without holding up the workers."""
         with ExitStack() as stack:
             stack.enter_context(prompt_handover())
-            if self.loop_seat and hasattr(os, "sched_getaffinity"):
+            if self.loop_affinity and hasattr(os, "sched_getaffinity"):
                 stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-                self.loop_seat.take()
+                self.loop_affinity.bind()
             yield
 
 
 @contextmanager
 def rig_for(platform: Platform, processors: Processors) -> Iterator[Rig]:
     """`platform` is the part in use. However the block ends, the threads and streams end too."""
-    import scipy.linalg  # noqa: F401  (thread limits reach only the libraries that are loaded)
-    from threadpoolctl import threadpool_limits
-
-    seats = processors.seats(max(processors.usable, len(processors.nodes)))
+    affinities = processors.affinities(max(processors.usable, len(processors.nodes)))
     has_spare_core = platform.cpu_workers < processors.usable
-    rig = Rig([], [], [], seats[-1] if platform.gpus and has_spare_core else None)
+    rig = Rig([], [], [], affinities[-1] if platform.gpus and has_spare_core else None)
     threads: list[BoundThread] = []
     with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))
+        stack.enter_context(blas_threads(1))
         stack.callback(dismiss, threads)
         for node, host in enumerate(platform.hosts):
-            own = [seat for seat in seats if seat.node == node] or seats
+            own = [affinity for affinity in affinities if affinity.node == node] or affinities
             workers = [BoundThread(own[n % len(own)], "worker") for n in range(host.workers)]
-            mover = BoundThread(Seat(node, processors.nodes[node].cores), "mover")
+            mover = BoundThread(Affinity(node, processors.nodes[node].cores), "mover")
             threads += [*workers, mover]
             rig.workers.append(workers)
             rig.movers.append(mover)

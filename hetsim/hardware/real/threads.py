@@ -7,7 +7,7 @@ from threading import Thread
 from time import monotonic, perf_counter
 from typing import Any
 
-from hetsim.hardware.probe import Seat
+from hetsim.hardware.probe import Affinity
 
 _PATIENCE = 2.0  # seconds; no call can be interrupted, and a long one must not hold up an error
 
@@ -27,13 +27,15 @@ class Errand:
 
 
 class BoundThread:
-    def __init__(self, seat: Seat, name: str) -> None:
+    def __init__(self, affinity: Affinity, name: str) -> None:
         self.inbox: SimpleQueue[Errand | None] = SimpleQueue()
-        self._thread = Thread(target=self._serve, args=(seat,), name=f"hetsim {name}", daemon=True)
+        self._thread = Thread(
+            target=self._serve, args=(affinity,), name=f"hetsim {name}", daemon=True
+        )
         self._thread.start()
 
-    def _serve(self, seat: Seat) -> None:
-        seat.take()
+    def _serve(self, affinity: Affinity) -> None:
+        affinity.bind()
         while (errand := self.inbox.get()) is not None:
             errand.start = perf_counter()
             try:

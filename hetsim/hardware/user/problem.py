@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from hetsim.core.errors import warn
-from hetsim.core.footprint import Operands
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import READ, SCRATCH, Task
 from hetsim.hardware.builtin.values import relative_error, worst
 from hetsim.hardware.codelet import Codelet, HostArray, Workload, as_operand
 from hetsim.hardware.probe import find_gpus
-from hetsim.hardware.serial import SerialRun, Specimen, explaining
+from hetsim.hardware.serial import SampleTask, SampleTasks, SerialRun, explaining
 
 Fill = Callable[[str, HostArray], object]
 
@@ -21,7 +20,7 @@ _LARGEST_INTEGER = 100
 
 
 def initial_values(graph: TaskGraph, fills: Mapping[str, Fill], seed: int) -> list[HostArray]:
-    """Random, then as the `fill` of the first codelet that has one and uses the datum sets them."""
+    """Values are random, unless a codelet that uses the datum has a `fill`: the first one wins."""
     fillers: dict[int, str] = {}
     for task in graph.tasks():
         for datum in task.data if task.kernel.codelet in fills else ():
@@ -76,11 +75,9 @@ class ReferenceProblem:
     def fill(self, datum: int, out: HostArray) -> None:
         out[...] = self._initial[datum]
 
-    def _run_reference(
-        self, specimens: dict[tuple[str, Operands], Specimen] | None = None
-    ) -> Sequence[HostArray]:
+    def _run_reference(self, sample_tasks: SampleTasks | None = None) -> Sequence[HostArray]:
         recorder = _Recorder(self._initial)
-        SerialRun(Workload(self._graph, self._reference, recorder, 0.0), "cpu").run(specimens)
+        SerialRun(Workload(self._graph, self._reference, recorder, 0.0), "cpu").run(sample_tasks)
         return recorder.final
 
     @cached_property
@@ -123,20 +120,20 @@ class ReferenceProblem:
 
     def _find_culprit(self) -> None:
         """Tries each implementation on one task's own inputs. A wrong one raises a RunError."""
-        specimens: dict[tuple[str, Operands], Specimen] = {}
-        self._run_reference(specimens)
+        sample_tasks: SampleTasks = {}
+        self._run_reference(sample_tasks)
         families = ("cpu", "gpu") if find_gpus()[0] else ("cpu",)
-        for specimen in specimens.values():
-            alone = self._alone(specimen)
+        for sample in sample_tasks.values():
+            alone = self._alone(sample)
             for family in families:
-                codelet = self._tried[specimen.kernel.codelet]
+                codelet = self._tried[sample.kernel.codelet]
                 for variant in range(len(codelet.implementations(family))):
                     SerialRun(alone, family, variant).run()
 
-    def _alone(self, specimen: Specimen) -> Workload:
+    def _alone(self, sample: SampleTask) -> Workload:
         graph, positions = TaskGraph(self._graph.name), {}
         inputs = []
-        for datum, buffer in zip(specimen.data, specimen.inputs, strict=True):
+        for datum, buffer in zip(sample.data, sample.inputs, strict=True):
             if datum.name not in positions:
                 positions[datum.name] = graph.declare(
                     replace(datum, initialized=True, temporary=False)
@@ -144,9 +141,9 @@ class ReferenceProblem:
                 inputs.append(as_operand(buffer, datum))
         resizes = {
             positions[self._graph.data[datum].name]: size
-            for datum, size in specimen.kernel.resizes.items()
+            for datum, size in sample.kernel.resizes.items()
         }
-        operands = tuple(positions[datum.name] for datum in specimen.data)
-        graph.append(Task(replace(specimen.kernel, resizes=resizes), operands, specimen.modes))
+        operands = tuple(positions[datum.name] for datum in sample.data)
+        graph.append(Task(replace(sample.kernel, resizes=resizes), operands, sample.modes))
         problem = ReferenceProblem(graph, inputs, self._reference, self._tried, self._tolerance)
         return Workload(graph, self._tried, problem, self._tolerance)

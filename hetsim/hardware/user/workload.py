@@ -28,7 +28,7 @@ class UserCode:
         self._modules = Modules()
 
     def in_app(self, app: Workload) -> Workload:
-        """They take the place of the app's own, whose inputs and check remain."""
+        """The user's codelets take the place of the app's own, whose inputs and check remain."""
         self._check_names(app.graph)
         codelets = dict(app.codelets)
         for name, entry in self._entries.items():

@@ -25,14 +25,14 @@ from hetsim.hardware.probe import find_gpus, find_processors
 from hetsim.hardware.survey import survey
 from hetsim.hardware.timing import FULL, QUICK
 from hetsim.hardware.user.workload import UserCode
-from hetsim.study.calibration.overheads import build_of, this_build, with_overheads
+from hetsim.study.calibration.overheads import this_build, with_overheads
 
 DEFAULT_TILES = (256, 512, 1024)
 _DEFAULT_MESHES = (1024, 4096)  # Jacobi's tile is its whole mesh
 _LARGEST_TILE = 2**15  # BLAS indexes a tile with 32 bits
 _SAVE_SECONDS = 3.0  # the most that a killed process loses
 
-# Built only when its turn comes, since a workload holds its inputs.
+# A job builds its workload only when its turn comes, since a workload holds its inputs.
 Job = Callable[[], Workload]
 
 
@@ -115,17 +115,17 @@ class Calibration:
     ) -> Platform:
         """However it ends, the file has every row that `measured` was told of."""
         gpus = [each.gpu for each in self._gpus]
-        seats = self._processors.seats(self._workers)
-        calibrator = Calibrator(self._processors.kind, seats, gpus, self._effort)
+        affinities = self._processors.affinities(self._workers)
+        calibrator = Calibrator(self._processors.kind, affinities, gpus, self._effort)
         next_save = time.monotonic() + _SAVE_SECONDS
 
         def doing(subject: str, done: int, step: str) -> None:
             progress(f"{subject}: {step}", done, len(jobs))
 
+        step = partial(doing, "machine", 0)
         try:
-            platform = self.platform = self._surveyed(partial(doing, "machine", 0))
-            if build_of(platform) != this_build() and len(platform.gpus) <= len(gpus):
-                step = partial(doing, "machine", 0)
+            platform = self.platform = self._surveyed(step)
+            if platform.overheads_build != this_build() and len(platform.gpus) <= len(gpus):
                 platform = with_overheads(platform, self._processors, self._rounds, step)
                 self.platform = platform
             for done, job in enumerate(jobs):

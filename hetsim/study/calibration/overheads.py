@@ -1,7 +1,6 @@
 """The runtime's own overheads on this machine: those that best explain real micro-graph runs."""
 
 import platform as python
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -58,19 +57,12 @@ _PULL = 0.03  # doubling an overhead counts as much as missing one run by this s
 _OUTLYING = 0.1  # a run that is missed by more was probably disturbed, and counts for less
 _LEAST = 0.05  # of the start; with none at all, a thread would no longer give up its turn
 _TOO_SLOW = 10.0  # seconds: what schedulers are told that a GPU's task takes on a CPU
-_MARK = re.compile(r" ?Overheads: fitted to micro-graphs, with (.*?\))\.")
 
 
 def this_build() -> str:
     compiled = (worker.__file__ or "").endswith(tuple(EXTENSION_SUFFIXES))
     major, minor, _ = python.python_version_tuple()
     return f"Python {major}.{minor} ({'compiled' if compiled else 'plain'} engine)"
-
-
-def build_of(platform: Platform) -> str:
-    """The build whose overheads the platform holds, or '' if it holds none."""
-    mark = _MARK.search(platform.source)
-    return mark[1] if mark else ""
 
 
 @dataclass(frozen=True)
@@ -84,9 +76,9 @@ def with_overheads(
 ) -> Platform:
     """The platform must be this machine. Its other runtime parameters are kept."""
     doing("contention among the CPU workers")
-    seats = processors.seats(max(platform.cpu_workers, 1))
-    rules = {**RULES, **measure_contention(seats)}
-    bare = platform.using(Use(len(seats), min(len(platform.gpus), 1)))
+    affinities = processors.affinities(max(platform.cpu_workers, 1))
+    rules = {**RULES, **measure_contention(affinities)}
+    bare = platform.using(Use(len(affinities), min(len(platform.gpus), 1)))
     bare = replace(bare, runtime=RuntimeChoice(values=rules), models=ModelSet())
     doing("the runtime's overheads")
     if bare.gpus:
@@ -98,18 +90,14 @@ def with_overheads(
         found = fit(observe(bare, processors, micros, rounds), _SHARED | _CPU, {})
     measured = {name: float(f"{seconds:.3g}") for name, seconds in found.items()}
     values = {**rules, **platform.runtime.values, **measured}
-    mark = f"Overheads: fitted to micro-graphs, with {this_build()}."
-    return replace(
-        platform,
-        runtime=replace(platform.runtime, values=values),
-        source=f"{_MARK.sub('', platform.source)} {mark}".strip(),
-    )
+    runtime = replace(platform.runtime, values=values)
+    return replace(platform, runtime=runtime, overheads_build=this_build())
 
 
 def _models(platform: Platform, processors: Processors, micros: Sequence[micro.Micro]) -> ModelSet:
-    """Timed as any codelet is, so that the overheads are just what a model leaves out."""
-    seats = processors.seats(platform.cpu_workers)
-    calibrator = Calibrator(processors.kind, seats, platform.gpus, QUICK)
+    """Times the micro-graphs' codelets like any other, so overheads are what models leave out."""
+    affinities = processors.affinities(platform.cpu_workers)
+    calibrator = Calibrator(processors.kind, affinities, platform.gpus, QUICK)
     models = ModelSet()
     for shape in (each.shape for each in micros):
         small = replace(shape, outputs=1, inputs=max(shape.reads, 1), uploads=0)
@@ -126,7 +114,7 @@ def _models(platform: Platform, processors: Processors, micros: Sequence[micro.M
 def observe(
     platform: Platform, processors: Processors, micros: Sequence[micro.Micro], rounds: int
 ) -> list[Observation]:
-    """In rounds, so that a slow moment of the machine touches every graph a little."""
+    """Runs the graphs in rounds, so that a slow spell of the machine touches each a little."""
     platform = replace(platform, models=_models(platform, processors, micros))
     few = 0 if platform.gpus else 1
     makespans: list[list[float]] = [[] for _ in micros]
