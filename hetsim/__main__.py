@@ -13,7 +13,7 @@ def script() -> None:
     from hetsim.cli.main import main
 
     status = main()
-    gc.freeze()  # spares the exit a walk through every finished run
+    gc.freeze()  # Otherwise the collector would walk through every finished run at exit.
     sys.exit(status)
 
 

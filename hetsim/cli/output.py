@@ -8,8 +8,8 @@ from time import monotonic
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_QUIET_SECONDS = 1.5  # shorter work shows no progress
-_LOG_SECONDS = 10.0  # between lines, where standard error is no terminal
+_QUIET_SECONDS = 1.5  # Work that is shorter than this shows no progress.
+_LOG_SECONDS = 10.0  # A log gets a line of progress this often.
 
 
 def printable(text: str) -> str:

@@ -17,9 +17,9 @@ def replacing(path: str | Path) -> Iterator[Path]:
     target = Path(path)
     try:
         if target.exists() and not target.is_file() and not target.is_dir():
-            yield target  # a pipe or a device, such as /dev/stdout, must not be replaced
+            yield target  # A pipe or a device, such as /dev/stdout, must not be replaced.
             return
-        target = target.resolve()  # so that a symbolic link is written through
+        target = target.resolve()  # A symbolic link stays, and its target is replaced.
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = target.parent / f".{os.urandom(6).hex()}{target.suffix}"
         try:
@@ -48,7 +48,7 @@ def write_text(path: str | Path, text: str) -> None:
 def check_writable(path: str | Path, keep: Iterable[Path] = ()) -> None:
     """Refuses, before any long work, a path that cannot be written or is one of the inputs."""
     target = Path(os.path.realpath(path))
-    # Unlike Path's, these tests cannot raise.
+    # Path.exists would raise on a name that is too long.
     nearest = next(part for part in (target, *target.parents) if os.path.exists(part))  # noqa: PTH110
     if any(target == Path(os.path.realpath(kept)) for kept in keep):
         problem = "it is an input of this command"

@@ -4,6 +4,9 @@ import gzip
 import json
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Final
 
@@ -11,39 +14,44 @@ from hetsim.core.errors import InputError, Place
 
 MAX_FILE_SIZE: Final = 512 * 2**20  # after decompression
 MAX_NESTING: Final = 64
-MAX_ALIAS_VALUES: Final = 5_000_000  # that a YAML file's aliases may stand for, in all
+MAX_ALIAS_VALUES: Final = 5_000_000  # A YAML file's aliases may expand to this many values.
 
 
 def is_file(path: str | Path) -> bool:
-    """Pipes count. Unlike Path's, this test cannot raise, as for a name that is too long."""
+    """A pipe counts as a file. Path.is_file would also raise on a name that is too long."""
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[BufferedIOBase]:
+    """Yields the decompressed content as a stream. A failure to read it is an InputError."""
+    try:
+        with Path(path).open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        problem = f"the gzip data is damaged or cut short ({error})"
+        raise InputError(problem, Place(str(path)), "Copy or compress the file again.") from None
+    except (OSError, ValueError) as error:
+        problem = f"cannot read this file: {getattr(error, 'strerror', None) or error}"
+        raise InputError(problem, Place(str(path)), "Check the path.") from None
 
 
 def read_bytes(path: str | Path, most: int | None = None) -> bytes:
     """The decompressed content, or only its first `most` bytes."""
-    place = Place(str(path))
-    try:
-        with Path(path).open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            if most is not None:
-                return stream.read(most)
-            pieces: list[bytes] = []
-            while piece := stream.read(2**20):
-                pieces.append(piece)
-                if len(pieces) * 2**20 > MAX_FILE_SIZE:
-                    raise InputError(
-                        f"the file's size, decompressed, is past the limit of "
-                        f"{MAX_FILE_SIZE >> 20} MiB",
-                        place,
-                        "Split the workload, or write its repeated parts as loops.",
-                    )
-            return b"".join(pieces)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        problem = f"the gzip data is damaged or cut short ({error})"
-        raise InputError(problem, place, "Copy or compress the file again.") from None
-    except (OSError, ValueError) as error:
-        problem = f"cannot read this file: {getattr(error, 'strerror', None) or error}"
-        raise InputError(problem, place, "Check the path.") from None
+    with opened(path) as stream:
+        if most is not None:
+            return stream.read(most)
+        pieces: list[bytes] = []
+        while piece := stream.read(2**20):
+            pieces.append(piece)
+            if len(pieces) * 2**20 > MAX_FILE_SIZE:
+                raise InputError(
+                    "the file's size, decompressed, is past the limit of "
+                    f"{MAX_FILE_SIZE >> 20} MiB",
+                    Place(str(path)),
+                    "Split the workload, or write its repeated parts as loops.",
+                )
+        return b"".join(pieces)
 
 
 def read_text(path: str | Path) -> str:

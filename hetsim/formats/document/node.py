@@ -33,7 +33,8 @@ class Node:
     ) -> None:
         self.value = value
         self.file = file
-        self.lines = lines  # the root's; `get(key)` gives a part's line and that part's own lines
+        # Only the root has this. Its `get(key)` gives a part's line, and the lines of its parts.
+        self.lines = lines
         self.parent = parent
         self.key = key
 

@@ -6,7 +6,7 @@ from typing import Any
 from hetsim.core.errors import InputError, suggest
 from hetsim.formats.document.node import Node
 
-# What a lone word stands for, where a mapping may also be written, by the top-level key.
+# Under these top-level keys, a lone word is short for a mapping with this one key.
 _SHORTHAND = {"runtime": "preset", "data": "policy", "schedulers": "name"}
 
 

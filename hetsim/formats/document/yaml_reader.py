@@ -14,7 +14,8 @@ from ruamel.yaml.error import YAMLError
 from hetsim.core.errors import InputError, Place
 from hetsim.formats.source import MAX_ALIAS_VALUES, MAX_NESTING, too_deep
 
-# For each key or index, its line and those of what it holds. One on its parent's line is left out.
+# Maps each key or index to its line and to the lines of its parts. To save memory, a value on the
+# same line as its parent is left out.
 Lines = dict[str | int, tuple[int, "Lines"]]
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

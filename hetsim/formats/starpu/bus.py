@@ -45,7 +45,7 @@ def read_config(path: Path) -> Hardware:
 def read_transfers(
     bandwidth_file: Path, latency_file: Path, hardware: Hardware
 ) -> dict[tuple[int, int], Transfer]:
-    """By source and destination: 0 is host memory and 1 + i is GPU i. Measured pairs only."""
+    """The measured pairs, by source and destination. 0 is host memory, and 1 + i is GPU i."""
     bandwidths = _read_matrix(bandwidth_file, hardware)
     latencies = _read_matrix(latency_file, hardware)
     return {

@@ -20,7 +20,7 @@ class _Use:
     """The datum that an address stands for at this point of the program."""
 
     datum: int
-    later: list[Registration]  # the address's further lives, the next one last
+    later: list[Registration]  # StarPU reuses the address for these, in reverse order.
     history: AccessHistory = field(default_factory=AccessHistory)
 
 
@@ -30,13 +30,13 @@ class Handles:
     def __init__(self, graph: TaskGraph, registrations: dict[int, list[Registration]]) -> None:
         self._graph = graph
         self._registrations: dict[tuple[int, int], list[Registration]] = {}
-        for address, lives in registrations.items():
-            for life in reversed(lives):
-                self._registrations.setdefault((address, life.size), []).append(life)
+        for address, entries in registrations.items():
+            for entry in reversed(entries):
+                self._registrations.setdefault((address, entry.size), []).append(entry)
         self._uses: dict[tuple[int, int], _Use] = {}
         self._latest: dict[int, int] = {}
         self._names: dict[str, int] = {}
-        self.unordered: list[Job] = []  # they wait for others' data, yet name no dependency
+        self.unordered: list[Job] = []  # These use earlier tasks' data, yet list no dependency.
 
     def current(self, address: int) -> int | None:
         return self._latest.get(address)
@@ -46,9 +46,9 @@ class Handles:
         waits = False
         for address, size, mode in zip(job.handles, run.sizes, run.modes, strict=True):
             use = self._uses.get((address, size))
-            if use is None or (use.later and self._is_new_life(use, job, mode)):
-                lives = use.later if use else self._registrations.get((address, size), [])
-                use = _Use(self._declare(address, size, mode, run, lives), lives)
+            if use is None or (use.later and self._is_registered_again(use, job, mode)):
+                later = use.later if use else self._registrations.get((address, size), [])
+                use = _Use(self._declare(address, size, mode, run, later), later)
                 self._uses[address, size] = use
             if mode != SCRATCH:
                 waits |= any(other != job.line for other in use.history.access(job.line, mode))
@@ -58,8 +58,8 @@ class Handles:
             self.unordered.append(job)
         return tuple(data)
 
-    def _is_new_life(self, use: _Use, job: Job, mode: int) -> bool:
-        """StarPU would have recorded an edge, had this still been the same datum."""
+    def _is_registered_again(self, use: _Use, job: Job, mode: int) -> bool:
+        """If the address still meant the same datum, StarPU would have recorded a dependency."""
         history = use.history
         conflicting = history.previous if history.joins(mode) else history.current
         if mode == SCRATCH or not conflicting or job.line in history.current[-1:]:
@@ -67,19 +67,21 @@ class Handles:
         return set(_kernels_before(job)).isdisjoint(conflicting)
 
     def _declare(
-        self, address: int, size: int, mode: int, run: Execution, lives: list[Registration]
+        self, address: int, size: int, mode: int, run: Execution, later: list[Registration]
     ) -> int:
-        life = lives.pop() if lives else Registration("", size, "", has_home=mode != SCRATCH)
-        name = life.name or f"{address:x}"
+        entry = later.pop() if later else Registration("", size, "", has_home=mode != SCRATCH)
+        name = entry.name or f"{address:x}"
         while name in self._names:
             self._names[name] += 1
             name = f"{name}#{self._names[name]}"
         self._names[name] = 1
-        shape, dtype = _layout((life.description,) if life.description else run.descriptions, size)
+        shape, dtype = _layout(
+            (entry.description,) if entry.description else run.descriptions, size
+        )
         # StarPU's own merges read private buffers that no recorded task has written.
-        initialized = life.has_home or bool(mode & READ)
+        initialized = entry.has_home or bool(mode & READ)
         return self._graph.declare(
-            Datum(name, size, shape, dtype, initialized=initialized, temporary=not life.has_home)
+            Datum(name, size, shape, dtype, initialized=initialized, temporary=not entry.has_home)
         )
 
 

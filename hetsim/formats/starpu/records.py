@@ -1,15 +1,16 @@
 """The syntax of `tasks.rec` and `data.rec`: `Key: value` lines, and a blank line after a record."""
 
-import gzip
 import math
-import zlib
 from collections.abc import Iterator
+from io import TextIOWrapper
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from hetsim.core.errors import InputError, Place
+from hetsim.formats.source import opened
 
 FIX = "Write the file again with `starpu_fxt_tool`."
-_LONGEST_LINE = 2**26  # a barrier's edges, a few million of them, are on one line
+_LONGEST_LINE = 2**26  # A barrier lists its edges, which can be millions, on one line.
 
 
 class Record:
@@ -72,7 +73,7 @@ def read_records(path: Path) -> Iterator[Record]:
     """Streams the file, since a million tasks take half a gigabyte."""
     file = str(path)
     record: Record | None = None
-    for number, line in enumerate(_lines(path), start=1):
+    for number, line in _lines(path):
         key, colon, value = line.partition(":")
         if colon and key.isidentifier():
             record = record or Record(file, number)
@@ -92,20 +93,11 @@ def read_records(path: Path) -> Iterator[Record]:
         yield record
 
 
-def _lines(path: Path) -> Iterator[str]:
-    count = 0
-    try:
-        with path.open("rb") as start:
-            opener = gzip.open if start.read(2) == b"\x1f\x8b" else open
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            while line := stream.readline(_LONGEST_LINE):
-                count += 1
-                if len(line) == _LONGEST_LINE:
-                    problem = "this line is past the limit of 64 MiB"
-                    raise InputError(problem, Place(str(path), count), FIX)
-                yield line
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        problem = "the compressed file is damaged or cut short"
-        raise InputError(problem, Place(str(path), count), "Copy it again.") from None
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", Place(str(path))) from None
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with opened(path) as stream:
+        text = TextIOWrapper(cast(BinaryIO, stream), encoding="utf-8-sig", errors="replace")
+        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), start=1):
+            if len(line) == _LONGEST_LINE:
+                problem = "this line is past the limit of 64 MiB"
+                raise InputError(problem, Place(str(path), number), FIX)
+            yield number, line

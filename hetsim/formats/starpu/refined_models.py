@@ -12,7 +12,8 @@ from hetsim.formats.starpu.timings import Site, Timing
 
 _SAMPLES_KEPT = 100
 _FAR_OFF = 3
-_ENOUGH_SAMPLES = 10  # as for StarPU; with fewer, its own mean makes up the number
+# StarPU trusts a mean from this many samples. Fewer are padded with StarPU's own mean.
+_ENOUGH_SAMPLES = 10
 
 
 def refined_models(models: ModelSet, timings: dict[Site, Timing]) -> ModelSet:

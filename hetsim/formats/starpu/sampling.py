@@ -70,7 +70,7 @@ def only_host(sampling_dir: Path) -> str:
 
 
 def _hosts(sampling_dir: Path) -> list[str]:
-    """At least one."""
+    """The calibrated hosts. A folder that has none is refused."""
     place = Place(str(sampling_dir))
     fix = "Give ~/.starpu/sampling, or the folder that STARPU_PERF_MODEL_DIR names."
     if not os.path.isdir(sampling_dir):  # noqa: PTH112 (Path's test raises on an overlong name)
@@ -173,7 +173,7 @@ def _timings(path: Path) -> list[codelet_models.Timings]:
 
 
 def _model_files(sampling_dir: Path, host: str) -> dict[str, Path]:
-    """By symbol. A symbol with a dot in it has no host suffix, and serves every host."""
+    """The files by symbol. A symbol with a dot in it has no host suffix, and serves every host."""
     files: dict[str, Path] = {}
     for version in codelet_models.VERSIONS:
         paths = sorted((sampling_dir / "codelets" / str(version)).glob("[!.]*.*"))

@@ -20,8 +20,9 @@ from hetsim.formats.starpu.lines import MICROSECOND, rounded
 from hetsim.formats.starpu.trace import Recording
 
 _FEWEST_FOR_A_MEDIAN = 5
-_SLOW = 1.5  # times the usual duration; StarPU's own threshold for an outlier
-# A driver's own gaps have a median of up to 3 times their first decile; with evictions, over 10.
+_SLOW = 1.5  # StarPU counts a duration as an outlier at this many times the usual one.
+# The median gap between two queued kernels is at most 3 times the first decile of those gaps,
+# unless evictions put copies in them, which makes it over 10 times. This lies between the two.
 _WIDEST_SPREAD = 6
 
 
@@ -39,7 +40,7 @@ class Site:
 @dataclass
 class Timing:
     samples: list[float] = field(default_factory=list)
-    launch: float = 0.0  # zero unless it is long enough to show
+    launch: float = 0.0  # This stays zero unless the launch is slow enough to show in a trace.
 
 
 @dataclass
@@ -48,7 +49,7 @@ class _Run:
     seconds: float
     follows: "_Run | None" = None  # the GPU kernel behind which it was queued
     handover: float = 0.0  # the recorded gap between the two
-    needed_copy: bool = False  # had nothing been evicted
+    needed_copy: bool = False  # An operand had to be copied first, even if nothing was evicted.
 
 
 def site_of(run: Execution, recording: Recording, platform: Platform) -> Site:
@@ -102,7 +103,7 @@ def _submission_gaps(recording: Recording) -> list[float]:
 
 
 def _plain_handovers(runs: list[_Run]) -> list[float]:
-    """The gaps that involve no copy; none if evictions have evidently put copies in most."""
+    """The gaps between queued kernels that hold no copy. A run with evictions gives none."""
     gaps = sorted(run.handover for run in runs if run.follows and not run.needed_copy)
     if gaps and median(gaps) > _WIDEST_SPREAD * max(gaps[len(gaps) // 10], MICROSECOND):
         return []
@@ -159,7 +160,7 @@ def _return_launch_times(runs: list[_Run]) -> dict[Site, float]:
 
 
 def _longest_delays(platform: Platform, sites: list[Site]) -> dict[Site, float]:
-    """How late a driver can be, if it sees through as many copies as it may issue at once."""
+    """How late a driver can stamp a kernel's end, after issuing all the copies that it may."""
     parameters = resolve_runtime(platform.runtime, RuntimeChoice())
     copies = parameters.fetches_in_flight + parameters.prefetches_in_flight
     network = build_network(platform)

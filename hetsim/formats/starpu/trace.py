@@ -6,10 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
 
-from hetsim.core.dependencies import AccessHistory, predecessors, topological_order
+from hetsim.core.dependencies import AccessHistory, predecessors
 from hetsim.core.errors import InputError, suggest, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import SCRATCH, Action, Directive, Kernel, Step, Task
+from hetsim.formats.ordering import dependency_order
 from hetsim.formats.starpu.handles import Handles
 from hetsim.formats.starpu.jobs import Execution, Job, gpu_nodes, read_jobs, read_registrations
 
@@ -117,12 +118,7 @@ def _kernels(jobs: list[Job], recording: Recording) -> dict[KernelKey, Kernel]:
         times.setdefault(key, {}).setdefault(recording.family(run), []).append(run.end - run.start)
         flops.setdefault(key, run.flops)
     return {
-        key: Kernel(
-            key[0],
-            flops=flops[key],
-            footprint=key[1],
-            recorded_time=_means(by_family),
-        )
+        key: Kernel(key[0], flops=flops[key], footprint=key[1], recorded_time=_means(by_family))
         for key, by_family in times.items()
     }
 
@@ -156,13 +152,8 @@ def _program_order(jobs: list[Job], file: str) -> list[Job]:
             if mode != SCRATCH:
                 first = histories.setdefault(address, AccessHistory()).access(index, mode)
                 earlier[index].extend(other for other in first if other > index)
-    skeleton = TaskGraph()
-    skeleton.file, skeleton.infer_dependencies = file, False
-    for job, others in zip(ordered, earlier, strict=True):
-        step = Directive(Action.SYNC)
-        step.name, step.line, step.after = f"job {job.id}", job.line, tuple(others)
-        skeleton.append(step)
-    order = topological_order(skeleton)
+    names, lines = (f"job {job.id}" for job in ordered), (job.line for job in ordered)
+    order = dependency_order(file, zip(names, lines, earlier, strict=True))
     while order[-1] >= len(submitted):
         order.pop()
     return [ordered[index] for index in order]

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hetsim.core.dependencies import topological_order
 from hetsim.core.errors import InputError, Place, listing, suggest, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.limits import MAX_STEPS, check_limit
-from hetsim.core.program import READ, WRITE, Datum, Kernel, Step, Task
+from hetsim.core.program import READ, WRITE, Datum, Kernel, Task
 from hetsim.formats.document.fields import parse_name
+from hetsim.formats.ordering import dependency_order
 
 
 @dataclass(kw_only=True, slots=True)
@@ -80,13 +80,8 @@ def _parents(jobs: Sequence[Job], file: str) -> list[dict[int, None]]:
 
 
 def _order(jobs: Sequence[Job], parents: Sequence[Mapping[int, None]], file: str) -> list[int]:
-    skeleton = TaskGraph()
-    skeleton.file, skeleton.infer_dependencies = file, False
-    for job, earlier in zip(jobs, parents, strict=True):
-        step = Step((), ())
-        step.name, step.line, step.after = job.id, job.line, tuple(sorted(earlier))
-        skeleton.append(step)
-    return topological_order(skeleton)
+    pairs = zip(jobs, parents, strict=True)
+    return dependency_order(file, ((job.id, job.line, sorted(own)) for job, own in pairs))
 
 
 def _sources(

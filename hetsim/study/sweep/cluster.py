@@ -1,6 +1,8 @@
 """Running points on Dask distributed, whose workers need none of the user's files."""
 
 import logging
+import multiprocessing
+import pickle
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -26,15 +28,18 @@ _dask: Any = distributed
 
 
 class _PoolPlugin(distributed.WorkerPlugin):
-    """Dask gives it, and so the files, to each worker, even one that joins or restarts later.
+    """Dask sends a plugin to every worker, even one that joins later, so it carries the files.
 
-    With a process behind each of a worker's threads, all its cores are used despite the GIL.
+    Its pool gives each of the worker's threads a process, so the GIL leaves no core unused.
     """
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
 
     def setup(self, worker: distributed.Worker) -> None:
+        # Dask's nanny marks a worker as a daemon, and multiprocessing denies a daemon children
+        # for fear of orphans. The pool's processes exit with their parent.
+        multiprocessing.current_process().daemon = False
         self.engine = engine_digest()
         self.pool = Pool(self.contents)
 
@@ -42,26 +47,19 @@ class _PoolPlugin(distributed.WorkerPlugin):
         self.pool.close()
 
 
-def _run(plugin_name: str, engine: str, parcel: "_Parcel") -> Outcome | None:
+def _run(plugin_name: str, engine: str, point: bytes) -> Outcome | None:
     worker = _dask.get_worker()
     plugin: _PoolPlugin | None = worker.plugins.get(plugin_name)
-    if plugin is None:  # the worker is closing
+    if plugin is None:  # The worker is closing.
         return None
     if plugin.engine != engine:
         raise RunError(f"the worker at {worker.address} has another hetsim\n  {_SAME_HETSIM}")
-    return plugin.pool.run(parcel.point)
+    return plugin.pool.run(pickle.loads(point))
 
 
-def _drop(record: logging.LogRecord) -> bool:
+def _silence(record: logging.LogRecord) -> bool:
     """Dask's client logs a traceback for a lost connection, which the sweep reports itself."""
     return False
-
-
-class _Parcel:
-    """Dask searches dataclasses and containers for its own objects, and rebuilds them."""
-
-    def __init__(self, point: Point) -> None:
-        self.point = point
 
 
 class ClusterWorkers:
@@ -78,10 +76,10 @@ class ClusterWorkers:
                 f"cannot reach a Dask scheduler at '{address}': {error}",
                 fix="Give the address that `dask scheduler` prints, as in tcp://HOST:8786.",
             ) from None
-        _CLIENT_LOG.addFilter(_drop)
+        _CLIENT_LOG.addFilter(_silence)
         try:
             self._client.register_plugin(_PoolPlugin(contents), name=self._name)
-        except Exception as error:  # whatever a worker raised
+        except Exception as error:  # This is whatever a worker raised.
             self.close()
             raise self._failure(error) from None
 
@@ -90,7 +88,8 @@ class ClusterWorkers:
         try:
             future = self._client.submit(
                 _run,
-                *(self._name, self._engine, _Parcel(point)),
+                # Dask would search an unpickled dataclass for its own objects, and rebuild it.
+                *(self._name, self._engine, pickle.dumps(point)),
                 key=f"{self._name}-{self._submitted}",
                 priority=-self._submitted,
             )
@@ -99,7 +98,7 @@ class ClusterWorkers:
         future.add_done_callback(lambda same: done(partial(self._outcome, same)))
 
     def check(self) -> None:
-        """Called while no result comes."""
+        """Warns of a cluster without workers. The sweep calls this while no result comes."""
         if time.monotonic() < self._check_due:
             return
         self._check_due = time.monotonic() + _CHECK_SECONDS
@@ -112,11 +111,11 @@ class ClusterWorkers:
 
     def close(self) -> None:
         if self._client.status == "running":
-            with suppress(Exception):  # the cluster may be going down
+            with suppress(Exception):  # The cluster may be going down.
                 self._client.unregister_worker_plugin(self._name)
         with suppress(Exception):
             self._client.close(timeout=2)
-        _CLIENT_LOG.removeFilter(_drop)
+        _CLIENT_LOG.removeFilter(_silence)
 
     def _outcome(self, future: Any) -> Outcome | None:
         try:

@@ -58,7 +58,7 @@ class Grid:
         self.engine = engine_digest()
         self._platforms: dict[str, Node] = {}
         self._schedulers: dict[str, tuple[SchedulerChoice, ...]] = {}
-        self.remarks = self._half_swept_links(self._first_sound_platform())
+        self.remarks = self._half_swept_links(self._first_valid_platform())
         labels = self._checked_schedulers(next((a for a in axes if a not in self.axes), None))
         self.dimensions = (
             *(Dimension(a.keys, _cells(a), _role(a)) for a in self.axes),
@@ -125,7 +125,7 @@ class Grid:
         return self._schedulers[written]
 
     def _checked_schedulers(self, axis: Axis | None) -> list[str]:
-        """Their labels."""
+        """Checks the schedulers and their options, and returns their labels."""
         place = axis.place if axis else self.document[SCHEDULERS].place
         choices = self._choices(self.document)
         try:
@@ -140,8 +140,11 @@ class Grid:
                 raise InputError(f"the scheduler '{label}' is listed twice", place, fix)
         return labels
 
-    def _first_sound_platform(self) -> Node:
-        """A bad value only fails its own points. A bad key would fail all, so it is refused."""
+    def _first_valid_platform(self) -> Node:
+        """Returns the platform of the first valid point, and refuses a grid that has none.
+
+        A bad value fails only its own points, but a bad key would fail them all.
+        """
         first = [axis.values[0] for axis in self.axes]
         neighbours = (
             [*first[:n], value, *first[n + 1 :]]

@@ -10,7 +10,7 @@ from typing import Any
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.document.node import Node
 
-# By a FileSet's digest, its files' bytes by name.
+# Maps a FileSet's digest to the names and bytes of its files.
 Contents = Mapping[str, Mapping[str, bytes]]
 
 _NO_BEARING_ON_RESULTS = ("cli", "report", "hardware", "bundled")
@@ -29,7 +29,7 @@ class FileSet:
 
 @dataclass(frozen=True)
 class Point:
-    """Documents and files, since a compiled graph cannot be pickled."""
+    """A point holds documents and files, from which each process loads its own scenario."""
 
     scenario: Node
     platform: Node
@@ -52,7 +52,7 @@ def digest_of(*values: Any) -> str:
 
 
 def engine_digest() -> str:
-    """Of hetsim's own source. A version number would miss the edits in a checkout."""
+    """Hashes hetsim's own source, since a version number would miss the edits in a checkout."""
     package = Path(__file__).parents[2]
     names = sorted(path.relative_to(package).parts for path in package.rglob("*.py"))
     used = [name for name in names if name[0] not in _NO_BEARING_ON_RESULTS]

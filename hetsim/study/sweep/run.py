@@ -31,17 +31,17 @@ class Workers(Protocol):
 
 
 class Sweep:
-    """Making one reads the inputs and the table, and writes nothing."""
+    """Creating a sweep reads its inputs and its table. Only `run` writes anything."""
 
     def __init__(self, grid: Grid, path: Path) -> None:
         self.grid = grid
         self._points = list(grid.points())
-        sound = [point for point in self._points if isinstance(point, Point)]
+        valid = [point for point in self._points if isinstance(point, Point)]
         self.table = Table(
             path,
             grid.dimensions,
             [point.digest if isinstance(point, Point) else "" for point in self._points],
-            repeats=any(point.scenario["repeats"].value not in (None, 1) for point in sound),
+            repeats=any(point.scenario["repeats"].value not in (None, 1) for point in valid),
         )
         self.outcomes = self.table.finished()
 
@@ -103,7 +103,7 @@ class Sweep:
 def _arrivals(
     workers: Workers, points: Mapping[int, Point]
 ) -> Iterator[tuple[int, Outcome] | None]:
-    """Outcomes as they come, and None now and then while none does."""
+    """Yields outcomes as they come. While none does, it yields None so that progress can show."""
     unsent = deque(points)
     answers: SimpleQueue[tuple[int, Answer]] = SimpleQueue()
     in_flight = 0

@@ -25,10 +25,6 @@ class Snapshot:
         self._size = 0
 
     @property
-    def paths(self) -> list[Path]:
-        return list(self._sets)
-
-    @property
     def too_large(self) -> bool:
         return self._size > MAX_FILES_SIZE
 
@@ -47,7 +43,7 @@ class Snapshot:
         return self._traces[name]
 
     def scheduler(self, choice: SchedulerChoice) -> tuple[FileSet | None, str]:
-        """The files to send, unless it is installed, and what tells its code from any other."""
+        """The files to send, if it is not installed, and a text that identifies its code."""
         if choice.name not in self._schedulers:
             self._schedulers[choice.name] = self._scheduler(choice)
         return self._schedulers[choice.name]
@@ -97,7 +93,7 @@ def _registrations(trace: Path) -> list[Path]:
 
 
 def _imported(source: Path) -> list[Path]:
-    """Where the modules that it imports would be, if they lay beside it."""
+    """The paths that a source file's imports would have, if they lay beside it."""
     try:
         tree = ast.parse(source.read_bytes())
     except (SyntaxError, ValueError):  # a compiled module

@@ -35,12 +35,12 @@ class Table:
         self._figures = [name for name in _FIGURES if repeats or not name.startswith("interval")]
         keys = [key for dimension in dimensions for key in dimension.keys]
         self._header = [*keys, "status", *self._figures, "error", "warnings", _KEY]
-        self._current = _sound_rows(path)
+        self._current = _intact_rows(path)
         self.outdated = len(self._current.keys() - set(digests))
 
     def finished(self) -> dict[int, Outcome]:
         """What earlier runs found, by point. Failed points get another try."""
-        known = _sound_rows(self.old_path) | self._current
+        known = _intact_rows(self.old_path) | self._current
         return {n: known[digest] for n, digest in enumerate(self._digests) if digest in known}
 
     @contextmanager
@@ -90,7 +90,7 @@ def _key(digest: str, row: Mapping[str, str]) -> str:
     return f"{digest}-{digest_of(digest, checked)[:8]}"
 
 
-def _sound_rows(path: Path) -> dict[str, Outcome]:
+def _intact_rows(path: Path) -> dict[str, Outcome]:
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
     except FileNotFoundError:
@@ -116,7 +116,7 @@ def _sound_rows(path: Path) -> dict[str, Outcome]:
 
 
 def _cells(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Line by line, so that a quote left open by a kill cannot swallow the rows after it."""
+    """Parses each line alone, so that a quote left open by a kill cannot swallow later rows."""
     for line in lines:
         try:
             yield next(csv.reader([line]))

@@ -1,17 +1,17 @@
-"""A process that simulates points, pickled on its standard input, until that closes."""
+"""What a sweep's child process does with each point."""
 
 import math
 import os
-import pickle
 import shutil
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import BinaryIO, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from hetsim.analysis.result import Run
 from hetsim.analysis.sweep import Outcome
@@ -29,8 +29,6 @@ from hetsim.study.sweep.point import FileSet, Point
 
 T = TypeVar("T")
 
-_IDLE_SECONDS = 300  # so that a client that was killed leaves no process on a cluster
-
 
 class _Latest(Generic[T]):
     """Keeps what was last loaded, and its warnings: neighbouring points mostly share it."""
@@ -40,7 +38,7 @@ class _Latest(Generic[T]):
 
     def get(self, key: str, load: Callable[[], T], notes: list[str]) -> T:
         if self._kept is None or self._kept[0] != key:
-            self._kept = None  # frees its memory first
+            self._kept = None  # The old value is freed before the new one is loaded.
             own: list[str] = []
             with noting_warnings(own):
                 self._kept = key, load(), own
@@ -58,7 +56,7 @@ class Simulator:
         notes: list[str] = []
         try:
             figures = _figures(self._run(point, notes))
-        except Exception as error:  # whatever it is, the other points go on
+        except Exception as error:  # Whatever went wrong, the other points go on.
             text = str(error) if isinstance(error, HetsimError) else repr(error)
             text = self._in_users_terms(text, point)
             return Outcome.failure(text, bad_input=isinstance(error, InputError))
@@ -101,37 +99,25 @@ def _figures(run: Run) -> dict[str, float]:
     return {name: values[0] for name, values in columns.items()} | {"flops": total}
 
 
-def _receive(source: BinaryIO, points: "SimpleQueue[Point]", folder: Path) -> None:
-    """Has a thread of its own, so that a sweep's death ends even a point that never would."""
-    try:
-        while True:
-            points.put(pickle.load(source))
-    except (EOFError, pickle.UnpicklingError):
-        shutil.rmtree(folder, ignore_errors=True)
-    finally:
-        os._exit(1)
+def simulate_point(point: Point, folder: Path, parent: int) -> Outcome:
+    """Runs in a child of the process `parent`, which has put the point's files in `folder`."""
+    outcome = _simulator(folder, parent).outcome(point)
+    sys.stdout.flush()
+    return outcome
 
 
-def serve(folder: Path) -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    # A user's scheduler may read and print, but not on the sweep's own pipes.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    warnings.simplefilter("ignore")  # they go in the rows
-    points: SimpleQueue[Point] = SimpleQueue()
-    threading.Thread(target=_receive, args=(requests, points, folder), daemon=True).start()
-    simulator = Simulator(folder)
-    try:
-        while True:
-            pickle.dump(simulator.outcome(points.get(timeout=_IDLE_SECONDS)), replies)
-            sys.stdout.flush()
-            replies.flush()
-    except Empty:
-        os._exit(0)
-    except BrokenPipeError:
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(1)
+@cache
+def _simulator(folder: Path, parent: int) -> Simulator:
+    """Sets this process up, before its first point."""
+    os.dup2(2, 1)  # What a user's scheduler prints must not mix with the sweep's results.
+    warnings.simplefilter("ignore")  # Warnings go in the rows.
+    threading.Thread(target=_exit_with, args=(parent, folder), daemon=True).start()
+    return Simulator(folder)
 
 
-if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+def _exit_with(parent: int, folder: Path) -> None:
+    """A sweep that is killed must not leave its files, or a point that never ends, behind."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
