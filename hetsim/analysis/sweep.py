@@ -14,7 +14,7 @@ _SHORTEST_TIME = 1e-12  # so that a run of no length has a logarithm
 
 
 class Role(Enum):
-    """A choice can be made. Workloads and seeds are cases, on all of which it must do well."""
+    """What an axis stands for. The user picks a choice, to do well on every workload and seed."""
 
     CHOICE = "choices"
     WORKLOAD = "workloads"
@@ -76,7 +76,7 @@ class SweepResult:
         return tuple(len(dimension.values) for dimension in self.dimensions)
 
     def figure(self, name: str) -> Floats:
-        """With an axis for each dimension, and NaN where a point failed."""
+        """A column of the table as an array with an axis per dimension. Failed points are NaN."""
         values = [outcome.figures.get(name, np.nan) for outcome in self.outcomes]
         return np.array(values, dtype=float).reshape(self.shape)
 
@@ -94,7 +94,7 @@ class SweepResult:
 
     @cached_property
     def ranking(self) -> list[Configuration]:
-        """Best first. One that failed a case cannot win by having dodged it."""
+        """The configurations, best first. Those that finished more cases rank higher."""
         times = _by_case(self.times, self.choices)
         shape, finished = times.shape[:-1], np.isfinite(times).sum(axis=-1).ravel()
         means = np.exp(np.nansum(np.log(times), axis=-1).ravel() / np.maximum(finished, 1))
@@ -120,7 +120,7 @@ class SweepResult:
         return _by_case(self.times[index], free)
 
     def settings(self, positions: Mapping[int, int]) -> str:
-        """In words, without what is the same everywhere."""
+        """These values in words, leaving out the axes that have only one value."""
         shown = [n for n in positions if self.shape[n] > 1] or list(positions)[-1:]
         return ", ".join(self.dimensions[n].setting(positions[n]) for n in shown)
 
@@ -138,7 +138,7 @@ class SweepResult:
 
 
 def geometric_mean(times: Floats) -> Floats:
-    """Over the last axis; NaN where any is, or where there is none."""
+    """The mean over the last axis. It is NaN where that axis is empty or holds a NaN."""
     if not times.shape[-1]:
         return np.full(times.shape[:-1], np.nan)
     means: Floats = np.exp(np.log(times).mean(axis=-1))

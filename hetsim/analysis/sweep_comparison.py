@@ -118,7 +118,7 @@ def conclusion(result: SweepResult) -> list[str]:
 
 
 def _best_is_at_an_end(result: SweepResult, number: int) -> bool:
-    """For a workload's options alone: more hardware being better is no news."""
+    """Only a workload's options count, since it is no news that more hardware is better."""
     dimension = result.dimensions[number]
     if dimension.role is not Role.CHOICE or not dimension.keys[0].startswith("workload."):
         return False

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from hetsim.core.timeline import Timeline
+from hetsim.report.style import Spec
 
 
 class Block:
@@ -53,9 +53,9 @@ class Facts(Block):
 @dataclass(frozen=True)
 class Cell:
     text: str
-    share: float | None = None  # draws a bar, this much of the longest
-    colour: str = ""  # of a swatch before the text
-    tag: str = ""  # a badge after it
+    share: float | None = None  # the length of a bar after the text, from 0 to 1
+    colour: str = ""  # the colour of a swatch before the text
+    tag: str = ""  # a badge after the text
     note: str = ""  # a quieter second line
 
 
@@ -71,9 +71,9 @@ class Table(Block):
 
 @dataclass(frozen=True)
 class Chart(Block):
-    """A Plotly figure, or its dictionary. Users' names in it must go through `text.plain`."""
+    """A Plotly figure as plain data. Users' names in it must go through `text.plain`."""
 
-    figure: Any
+    figure: Spec
     title: str = ""
     note: str = ""
     least_width: int = 0  # pixels; in a narrower window the chart scrolls
@@ -81,7 +81,7 @@ class Chart(Block):
 
 @dataclass(frozen=True)
 class Columns(Block):
-    """Side by side where the window is wide enough."""
+    """Blocks that stand side by side where the window is wide enough."""
 
     blocks: Sequence[Block]
 
@@ -106,9 +106,9 @@ class Track:
 
     timeline: Timeline
     label: str = ""  # by default the scheduler's name
-    bounds: Mapping[str, float] = field(default_factory=dict)  # seconds, by name
-    critical_path: Sequence[int] = ()  # steps
-    panels: Sequence[Chart] = ()  # drawn below it; their x is in `gantt.shared_unit`
+    bounds: Mapping[str, float] = field(default_factory=dict)  # lower bounds in seconds, by name
+    critical_path: Sequence[int] = ()  # the steps on it
+    panels: Sequence[Chart] = ()  # charts below it, whose x counts in `gantt.shared_unit`
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Gantts(Block):
     """Gantt charts on one linked time axis, in this order."""
 
     tracks: Sequence[Track]
-    # The tracks are the page's `choices`: the chosen one comes first, and alone shows its panels.
+    # If set, the tracks are the page's `choices`. The chosen one comes first, with its panels.
     follow_choice: bool = False
 
 
@@ -134,4 +134,3 @@ class Page:
     sections: Sequence[Section]  # the first one's title shows in the menu alone
     choices: Sequence[str] = ()
     chosen: int = 0
-    choice_name: str = "Scheduler"

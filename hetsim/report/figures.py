@@ -1,20 +1,17 @@
 """The pages' charts as Plotly objects."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hetsim.analysis.result import Result
-from hetsim.core.platform import Platform
 from hetsim.report.blocks import Chart
-from hetsim.report.calibration.page import calibration_charts
-from hetsim.report.gantt import shared_unit
-from hetsim.report.gantt_figure import gantt_chart
 from hetsim.report.platform_graph import platform_chart
-from hetsim.report.run import charts as run_charts
-from hetsim.report.run.page import topology, track
-from hetsim.report.run.series_charts import series_charts
-from hetsim.report.style import codelet_colours
+from hetsim.report.run import charts
+from hetsim.report.run.page import topology
+from hetsim.report.style import Spec, codelet_colours
 from hetsim.report.text import plain
+from hetsim.report.timeline.gantt import shared_unit, track
+from hetsim.report.timeline.gantt_figure import gantt_chart
+from hetsim.report.timeline.series_charts import series_charts
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -24,47 +21,34 @@ _TITLE_HEIGHT = 44
 
 
 def figures(result: Result, scheduler: str | None = None) -> dict[str, "Figure"]:
-    """By name. Those about one run show this scheduler's, by default the fastest."""
+    """The report's charts by name. Those about one run show `scheduler`, or else the fastest."""
+    from plotly.graph_objects import Figure
+
     run = result.best if scheduler is None else result[scheduler]
     colours = codelet_colours(other.timeline for other in result.runs)
     unit = shared_unit([run.timeline])
-    charts = {
-        "makespan": run_charts.comparison_chart(result.runs),
+    named = {
+        "makespan": charts.comparison_chart(result.runs),
         "gantt": gantt_chart(track(run), colours, unit),
         **series_charts(run.timeline, unit, _SERIES_POINTS, packed=False),
-        "workers": run_charts.workers_chart(run),
+        "workers": charts.workers_chart(run),
     }
     if len(run.timeline.copies.size):
-        charts["transfers"] = run_charts.causes_chart(result.runs)
-        charts["matrix"] = run_charts.matrix_chart(run)
-    return _as_figures(charts | {"platform": platform_chart(topology(result, run))})
+        named["transfers"] = charts.causes_chart(result.runs)
+        named["matrix"] = charts.matrix_chart(run)
+    named["platform"] = platform_chart(topology(result, run))
+    return {name: Figure(chart.figure["data"], _titled(chart)) for name, chart in named.items()}
 
 
-def calibration_figures(platform: Platform) -> dict[str, "Figure"]:
-    """By name: `platform`, `links`, `speed-up`, `CODELET times` and `CODELET residuals`."""
-    return _as_figures(calibration_charts(platform))
-
-
-def _as_figures(charts: Mapping[str, Chart]) -> dict[str, "Figure"]:
-    """A page has its titles in HTML; a figure on its own needs one inside."""
-    from plotly.graph_objects import Figure
-
-    made = {}
-    for name, chart in charts.items():
-        layout = chart.figure["layout"]
-        text = plain(f"{chart.title}: {chart.note}" if chart.note else chart.title)
-        titled = layout | {
-            "title": {
-                "text": text,
-                "font": {"size": 14},
-                "x": 0.01,
-                "y": 1,
-                "yanchor": "top",
-                "pad": {"t": 10},
-            },
-            "margin": layout["margin"] | {"t": layout["margin"]["t"] + _TITLE_HEIGHT},
-            "height": layout["height"] + _TITLE_HEIGHT,
-            "template": "none",
-        }
-        made[name] = Figure(chart.figure["data"], titled)
-    return made
+def _titled(chart: Chart) -> Spec:
+    """A page has its titles in HTML, so a figure on its own needs one in its layout."""
+    layout = chart.figure["layout"]
+    text = plain(f"{chart.title}: {chart.note}" if chart.note else chart.title)
+    top_left = {"x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 10}}
+    titled: Spec = layout | {
+        "title": {"text": text, "font": {"size": 14}, **top_left},
+        "margin": layout["margin"] | {"t": layout["margin"]["t"] + _TITLE_HEIGHT},
+        "height": layout["height"] + _TITLE_HEIGHT,
+        "template": "none",
+    }
+    return titled

@@ -1,19 +1,24 @@
 """Turns a `Page` into one HTML file that needs nothing else."""
 
 import re
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from hetsim.formats.atomic import write_text
-from hetsim.report.blocks import Cell, Page
-from hetsim.report.gantt import ROOM, Packer
+from hetsim.report.blocks import Cell, Page, Section, Table
+from hetsim.report.timeline.gantt import ROOM, Packer
 
-# In the order in which they build on each other; the page joins them into one module.
+# The page joins these scripts into one module, so each comes after those that it uses.
 _SCRIPTS = (
     *("format", "unpack", "charts", "axis", "track", "signals", "painter"),
     *("marks", "details", "gantt", "main"),
 )
+
+
+def inputs_section(inputs: Iterable[tuple[str, str]], study: str) -> Section:
+    table = Table(["Input", "Value"], list(inputs), text_columns=2, shown=40)
+    return Section("Inputs", [table], f"What is needed to repeat this {study}.")
 
 
 def write_page(page: Page, path: str | Path) -> None:
@@ -39,7 +44,6 @@ def render_page(page: Page, room: int = ROOM) -> str:
     environment.filters["json"] = lambda value: Markup(to_json_plotly(value, engine="json"))
     environment.filters["cell"] = lambda value: value if isinstance(value, Cell) else Cell(value)
     environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower())
-    environment.filters["height"] = _height
     environment.globals.update(page=page, packer=packer)
     static = files("hetsim.report") / "static"
     scripts = [(static / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS]
@@ -48,11 +52,3 @@ def render_page(page: Page, room: int = ROOM) -> str:
         plotly=Markup(get_plotlyjs()),
         script=Markup("\n".join(scripts)),
     )
-
-
-def _height(figure: Any) -> int:
-    """Known before a figure is drawn, so that the page does not jump."""
-    layout = (
-        figure.get("layout", {}) if isinstance(figure, dict) else figure.layout.to_plotly_json()
-    )
-    return int(layout.get("height", 360))

@@ -19,7 +19,7 @@ from hetsim.report.text import counted, duration, label, plain
 _ROW = 120  # pixels from one layer to the next
 _BOX = 92  # pixels of width that each box of the widest layer needs
 _HALF_BOX = 26  # pixels from a box's centre to its lower edge
-_MOST_LABELLED = 4  # of the arcs, or of one fan's edges; more labels would touch
+_MOST_LABELLED = 4  # edges within a layer, or from one box; more labels would touch
 _Point = tuple[float, float]  # a share of the width, and pixels from the top
 
 
@@ -92,9 +92,8 @@ def platform_chart(topology: Topology) -> Chart:
         xaxis={"visible": False, "fixedrange": True, "range": [-slack, 1 + slack]},
         yaxis={"visible": False, "fixedrange": True, "range": [bottom, top]},
     )
-    note = (
-        "" if topology.links or not edges else "Each line is a route; routes may share resources."
-    )
+    routes_only = edges and not topology.links
+    note = "Each line is a route; routes may share resources." if routes_only else ""
     return Chart(drawing, "Memories and links", note, least_width=widest * _BOX)
 
 
@@ -115,10 +114,8 @@ def link_table(topology: Topology) -> Table:
 
 
 def _rates(edge: Link) -> str:
-    there, back = (
-        format_bandwidth(rate, 3)
-        for rate in (edge.bandwidth, edge.reverse_bandwidth or edge.bandwidth)
-    )
+    there = format_bandwidth(edge.bandwidth, 3)
+    back = format_bandwidth(edge.reverse_bandwidth or edge.bandwidth, 3)
     return there if there == back else f"{there} / {back}"
 
 
@@ -148,7 +145,7 @@ def _layers(topology: Topology, edges: Sequence[Link]) -> list[list[str]]:
 
 
 def _fan_labels(edges: Sequence[Link], places: Mapping[str, _Point]) -> list[Spec]:
-    """Edges between layers fan out from a hub, and are named where they have spread."""
+    """Labels the edges that fan out from one box, near their far ends, where they lie apart."""
     crossing = [edge for edge in edges if places[edge.start][1] != places[edge.end][1]]
     degree = Counter(
         (one, places[other][1])
@@ -160,7 +157,7 @@ def _fan_labels(edges: Sequence[Link], places: Mapping[str, _Point]) -> list[Spe
         hub, tip = edge.start, edge.end
         if degree[hub, places[tip][1]] < degree[tip, places[hub][1]]:
             hub, tip = tip, hub
-        if degree[tip, places[hub][1]] == 1:  # else edges cross, and the table has to tell
+        if degree[tip, places[hub][1]] == 1:  # crossing edges are left to the table
             x, y = _curve(places[hub], places[tip])
             place = (x[12], y[12])
             fans.setdefault((hub, y[-1]), []).append((place, format_bandwidth(edge.bandwidth, 3)))
@@ -175,7 +172,7 @@ def _fan_labels(edges: Sequence[Link], places: Mapping[str, _Point]) -> list[Spe
 
 
 def _rate_label(text: str, place: _Point) -> Spec:
-    return _note(text, place, bgcolor="#fff", font=_font(10, MUTED))
+    return _note(text, place, bgcolor="#fff", font={"size": 10, "color": MUTED})
 
 
 def _curve(start: _Point, end: _Point) -> tuple[list[float], list[float]]:
@@ -203,14 +200,9 @@ def _box(topology: Topology, name: str, place: _Point, letters: int) -> Spec:
                 lines[-1] += f" · {counted(workers, 'worker')}"
             text = "<br>".join([f"<b>{text}</b>", *lines])
             colour = "#e3eef7" if node.is_gpu else "#f3eee3"
-    return _note(
-        text, place, bgcolor=colour, bordercolor="#aab6c4", borderpad=5, font=_font(11, INK)
-    )
+    font = {"size": 11, "color": INK}
+    return _note(text, place, bgcolor=colour, bordercolor="#aab6c4", borderpad=5, font=font)
 
 
 def _note(text: str, place: _Point, **look: object) -> Spec:
     return {"text": text, "x": place[0], "y": place[1], "showarrow": False, **look}
-
-
-def _font(size: int, colour: str) -> Spec:
-    return {"size": size, "color": colour}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hetsim.analysis.columns import step_codelets, totals
 from hetsim.core.timeline import Cause, Timeline
 from hetsim.report.text import Unit, label
 
@@ -22,7 +23,7 @@ PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#f0e442"),
     *("#332288", "#882255", "#661100"),
 )
-# Duller than the codelets' colours, and told apart by lightness within each data policy.
+# Copies are duller than codelets. The causes that one data policy has differ in lightness.
 CAUSE_COLOURS = {
     Cause.DEMAND: "#39424e",
     Cause.PREFETCH: "#a3b3c7",
@@ -40,15 +41,14 @@ TIME_MARGINS = {"l": 144, "r": 16}
 
 
 def codelet_colours(timelines: Iterable[Timeline]) -> dict[str, str]:
-    """Most time first."""
+    """Each codelet's colour, in the order of the time that they take."""
     seconds: dict[str, float] = {}
     for timeline in timelines:
         steps, tasks = timeline.steps, timeline.tasks
-        classes = steps.task_class[tasks]
-        totals = np.bincount(classes, weights=steps.end[tasks] - steps.start[tasks])
-        for index in np.unique(classes).tolist():
-            codelet = timeline.classes[index].codelet
-            seconds[codelet] = seconds.get(codelet, 0.0) + totals[index]
+        names, codelet = step_codelets(timeline)
+        spent = totals(codelet[tasks], steps.end[tasks] - steps.start[tasks])
+        for index in np.unique(codelet[tasks]).tolist():
+            seconds[names[index]] = seconds.get(names[index], 0.0) + spent[index]
     return colours_by_rank(sorted(seconds, key=lambda codelet: -seconds[codelet]))
 
 
@@ -75,17 +75,15 @@ def unit_axis(unit: Unit, **settings: Any) -> Spec:
 
 def rows_axis(names: Sequence[str], most: int = 24, **settings: Any) -> Spec:
     """Row n lies at y = n, from the top. Positions keep equal or numeric names apart."""
-    return (
-        axis(
-            tickvals=list(range(len(names))),
-            ticktext=[label(name, most) for name in names],
-            range=[len(names) - 0.5, -0.5],
-            showgrid=False,
-            fixedrange=True,
-            tickfont={"size": 12, "color": INK},
-        )
-        | settings
+    rows = axis(
+        tickvals=list(range(len(names))),
+        ticktext=[label(name, most) for name in names],
+        range=[len(names) - 0.5, -0.5],
+        showgrid=False,
+        fixedrange=True,
+        tickfont={"size": 12, "color": INK},
     )
+    return rows | settings
 
 
 def figure(traces: Sequence[Spec], height: float, **layout: Any) -> Spec:

@@ -7,12 +7,12 @@ from hetsim.core.units import format_time
 
 
 def plain(text: str) -> str:
-    """Users' text, made safe for Plotly, which reads tags in any label."""
+    """Escapes users' text, since Plotly reads tags in any label."""
     return html.escape(text, quote=False)
 
 
 def label(text: str, most: int = 24) -> str:
-    """As `plain`, cut in the middle where it is too long for an axis or a legend."""
+    """Escapes a name for an axis or a legend, and cuts out its middle if it is too long."""
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
     return plain(text)
@@ -57,13 +57,6 @@ def time_unit(longest: float) -> Unit:
 def decimal_unit(largest: float, name: str) -> Unit:
     prefixes = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
     return next((Unit(f, p + name) for f, p in prefixes if largest >= f), Unit(1.0, name))
-
-
-def volume(size: float, digits: int = 4) -> str:
-    """Always in decimal units, so that the rows of a table can be compared."""
-    rounded = float(f"{size:.{digits}g}")
-    unit = decimal_unit(rounded, "B")
-    return f"{rounded / unit.factor:g} {unit.name}"
 
 
 def memory_unit(largest: float) -> Unit:

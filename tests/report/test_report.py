@@ -13,15 +13,14 @@ from hetsim.formats.loading import load_scenario
 from hetsim.report.blocks import Track
 from hetsim.report.calibration.fits import curves_by_codelet, pairings
 from hetsim.report.calibration.page import calibration_page
-from hetsim.report.figures import calibration_figures, figures
-from hetsim.report.gantt import Packer
-from hetsim.report.lanes import lay_out, merge
+from hetsim.report.figures import figures
 from hetsim.report.page import render_page
 from hetsim.report.run.page import report_page
 from hetsim.report.style import OTHER, PALETTE, codelet_colours
-from hetsim.report.text import volume
+from hetsim.report.timeline.gantt import Packer
+from hetsim.report.timeline.lanes import lay_out, merge
 from hetsim.study.run import run_scenario
-from tests.report_cases import machine, random_result, round_trip
+from tests.report.cases import machine, random_result, round_trip
 
 
 def _words(page):
@@ -134,12 +133,9 @@ def test_a_calibrations_residuals_and_speed_ups():
     assert [pair.speed_up for pair in pairings(curves, {"k40"})] == [2, 8, 50]
     platform = replace(machine(cpus=1, gpus=1), models=models)
     assert "25% at worst: k on cpu, at 10 kB" in _words(calibration_page(platform))
-    assert calibration_figures(platform)["links"].data[0].y[-1] == pytest.approx(10)
+    links = next(each for each in calibration_page(platform).sections if each.title == "Links")
+    assert links.blocks[0].figure["data"][0]["y"][-1] == pytest.approx(10)
 
 
 def test_a_platform_without_models_or_links():
     assert "no performance models" in _words(calibration_page(machine(cpus=1, gpus=0)))
-
-
-def test_volumes_share_one_kind_of_unit():
-    assert [volume(size) for size in (0, 2**20, 999_990)] == ["0 B", "1.049 MB", "1 MB"]

@@ -13,12 +13,12 @@ from hetsim.core.platform import Gpu, Host, Link, Platform
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.report.blocks import Gantts, Page, Section, Track
 from hetsim.report.calibration.page import write_calibration_page
-from hetsim.report.packing import pack
 from hetsim.report.page import render_page, write_page
 from hetsim.report.run.page import write_report
+from hetsim.report.timeline.packing import pack
 from hetsim.study.run import run_scenario
-from tests.browser import chromium, layout_faults, opened, settle
-from tests.report_cases import machine, random_result, round_trip
+from tests.report.browser import chromium, layout_faults, opened, settle
+from tests.report.cases import machine, random_result, round_trip
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 BOLD = "<b>x</b>"

@@ -11,7 +11,7 @@ from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
 from hetsim.cli.main import main
 from hetsim.report.sweep.charts import curve, heat_map
 from hetsim.report.sweep.page import sweep_page, write_sweep_page
-from tests.browser import chromium, layout_faults, opened
+from tests.report.browser import chromium, layout_faults, opened
 from tests.sweeping import read_rows
 
 FAILED = math.nan

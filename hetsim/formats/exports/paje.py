@@ -68,7 +68,7 @@ def _definitions(codelets: dict[str, str]) -> Iterator[str]:
 
 
 def _run(timeline: Timeline, run: str, codelets: dict[str, str]) -> list[Line]:
-    """In an order that a stable sort by time keeps valid."""
+    """One run's lines, in an order that stays valid when they are stably sorted by time."""
     steps, copies = timeline.steps, timeline.copies
     lines: list[Line] = [(0, 6, f"{run} R 0 {_quoted(timeline.scheduler)}")]
     containers = [f"{run} R"]

@@ -48,13 +48,9 @@ def _events(timeline: Timeline) -> Iterator[Event]:
             event = {"name": Cause(copies.cause[copy]).label, "cat": "copy", "args": details}
             yield event | _slice(track, starts[copy], ends[copy])
     for number, node in enumerate(timeline.nodes):
+        counter = {"ph": "C", "name": f"{node.name} memory"}
         for time, size in memory_levels(timeline, number):
-            yield {
-                "ph": "C",
-                "name": f"{node.name} memory",
-                "ts": time / 1e3,
-                "args": {"bytes": size},
-            }
+            yield counter | {"ts": time / 1e3, "args": {"bytes": size}}
 
 
 def _track(thread: int, name: str) -> Iterator[Event]:

@@ -17,17 +17,17 @@ def task_tracks(timeline: Timeline) -> Iterator[tuple[str, WorkerInfo, list[int]
     steps, tasks = timeline.steps, timeline.tasks
     for number, worker in enumerate(timeline.workers):
         own = tasks[steps.worker[tasks] == number]
-        for name, entries in _apart(worker.name, own, steps.start, steps.end):
+        for name, entries in _without_overlap(worker.name, own, steps.start, steps.end):
             yield name, worker, entries
 
 
 def copy_tracks(timeline: Timeline) -> Iterator[tuple[str, list[int]]]:
     """Each track's name and copies in order. Copies that overlap on a route get more tracks."""
     copies, names = timeline.copies, [node.name for node in timeline.nodes]
-    pairs = copies.source * len(names) + copies.destination
+    pairs = copies.source.astype(np.int64) * len(names) + copies.destination
     for pair in np.unique(pairs).tolist():
         name = f"{names[pair // len(names)]} -> {names[pair % len(names)]}"
-        yield from _apart(name, np.flatnonzero(pairs == pair), copies.start, copies.end)
+        yield from _without_overlap(name, np.flatnonzero(pairs == pair), copies.start, copies.end)
 
 
 def memory_levels(timeline: Timeline, node: int) -> list[tuple[int, int]]:
@@ -38,7 +38,7 @@ def memory_levels(timeline: Timeline, node: int) -> list[tuple[int, int]]:
     return list(dict(levels).items())
 
 
-def _apart(
+def _without_overlap(
     name: str, chosen: Ints, starts: Floats, ends: Floats
 ) -> Iterator[tuple[str, list[int]]]:
     chosen = chosen[np.lexsort((ends[chosen], starts[chosen]))]

@@ -17,7 +17,7 @@ from hetsim.report.text import decimal_unit, duration, label, plain
 _CPU_COLOURS = ("#c9822b", "#7a4a12", "#e0b77d")
 _GPU_COLOURS = ("#2b5d8a", "#7fa8cc", "#15293d", "#6fa39c")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross")
-_MOST_SAMPLES = 30  # drawn per row: evenly spaced ranks, so both extremes are among them
+_MOST_SAMPLES = 30  # drawn for a measurement, at evenly spaced ranks that include both extremes
 _MOST_ROUTES = 10
 _HEIGHT = 320
 
@@ -30,32 +30,27 @@ def _log_axis(values: Sequence[float], words: Callable[[float], str], title: str
     if high - low < 0.7:
         ticks = [float(f"{10**power:.2g}") for power in np.linspace(low, high, 5)[1:-1]]
     heading = {"text": title, "font": {"size": 11, "color": MUTED}, "standoff": 6}
-    return axis(
-        type="log",
-        range=[low, high],
-        tickvals=ticks,
-        ticktext=[words(t) for t in ticks],
-        title=heading,
-    )
+    texts = [words(tick) for tick in ticks]
+    return axis(type="log", range=[low, high], tickvals=ticks, ticktext=texts, title=heading)
 
 
 def _size_axis(sizes: Sequence[float], title: str = "size of all operands") -> Spec:
     return _log_axis(sizes, lambda size: format_size(size, 3), title)
 
 
-def _looks(curves: Sequence[Curve], gpu_labels: Container[str]) -> list[Spec]:
+def _markers(curves: Sequence[Curve], gpu_labels: Container[str]) -> list[Spec]:
     """Colours go by device, warm for CPUs; symbols go by precision and implementation."""
     colours: dict[str, str] = {}
     variants: dict[tuple[str, str], int] = {}
-    looks = []
+    markers = []
     for curve in curves:
         device = curve.model.device
         shades = _GPU_COLOURS if device in gpu_labels else _CPU_COLOURS
         alike = sum(colour in shades for colour in colours.values())
         colour = colours.setdefault(device, shades[alike % len(shades)])
         variant = variants.setdefault((curve.dtype, curve.model.implementation), len(variants))
-        looks.append({"color": colour, "symbol": _SYMBOLS[variant % len(_SYMBOLS)], "size": 7})
-    return looks
+        markers.append({"color": colour, "symbol": _SYMBOLS[variant % len(_SYMBOLS)], "size": 7})
+    return markers
 
 
 def _describe(curve: Curve, row: Measurement) -> str:
@@ -76,7 +71,9 @@ def _some_samples(row: Measurement) -> list[float]:
     return [ranked[rank] for rank in ranks]
 
 
-def _cloud(curve: Curve, look: Spec, height: Callable[[Measurement, float], float]) -> Spec:
+def _samples_trace(
+    curve: Curve, marker: Spec, height: Callable[[Measurement, float], float]
+) -> Spec:
     points = [
         (row.size, height(row, sample)) for row in curve.rows for sample in _some_samples(row)
     ]
@@ -84,14 +81,14 @@ def _cloud(curve: Curve, look: Spec, height: Callable[[Measurement, float], floa
         "x": [x for x, _ in points],
         "y": [float(f"{y:.4g}") for _, y in points],
         "mode": "markers",
-        "marker": {"color": look["color"], "size": 4, "opacity": 0.25},
+        "marker": {"color": marker["color"], "size": 4, "opacity": 0.25},
         "hoverinfo": "skip",
         "showlegend": False,
         "legendgroup": curve.name,
     }
 
 
-def _marks(curve: Curve, look: Spec, points: Sequence[tuple[int, float, str]]) -> Spec:
+def _means_trace(curve: Curve, marker: Spec, points: Sequence[tuple[int, float, str]]) -> Spec:
     return {
         "name": label(curve.name, 36),
         "legendgroup": curve.name,
@@ -100,7 +97,7 @@ def _marks(curve: Curve, look: Spec, points: Sequence[tuple[int, float, str]]) -
         "hovertext": [text for _, _, text in points],
         "hoverinfo": "text",
         "mode": "markers",
-        "marker": look | {"line": {"color": "#fff", "width": 0.5}},
+        "marker": marker | {"line": {"color": "#fff", "width": 0.5}},
     }
 
 
@@ -120,18 +117,23 @@ def _legend_above(traces: Sequence[Spec], xaxis: Spec, yaxis: Spec) -> Spec:
 
 def times_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
     traces = []
-    for curve, look in zip(curves, _looks(curves, gpu_labels), strict=True):
+    for curve, marker in zip(curves, _markers(curves, gpu_labels), strict=True):
         fit = curve.line()
-        line = {"mode": "lines", "line": {"color": look["color"], "width": 1}, "hoverinfo": "skip"}
-        names = {
-            "name": label(curve.name, 36),
-            "legendgroup": curve.name,
-            "showlegend": not curve.rows,
+        line = {
+            "mode": "lines",
+            "line": {"color": marker["color"], "width": 1},
+            "hoverinfo": "skip",
         }
+        names = {"name": label(curve.name, 36), "legendgroup": curve.name}
         traces += [
-            {"x": list(fit), "y": list(fit.values())} | line | names,
-            _cloud(curve, look, lambda _, sample: sample),
-            _marks(curve, look, [(r.size, r.mean, _describe(curve, r)) for r in curve.rows]),
+            {"x": list(fit), "y": list(fit.values())}
+            | line
+            | names
+            | {"showlegend": not curve.rows},
+            _samples_trace(curve, marker, lambda _, sample: sample),
+            _means_trace(
+                curve, marker, [(r.size, r.mean, _describe(curve, r)) for r in curve.rows]
+            ),
         ]
     sizes, seconds = ([v for trace in traces for v in trace[key]] or [1.0] for key in "xy")
     chart = _legend_above(traces, _size_axis(sizes), _log_axis(seconds, lambda s: duration(s, 3)))
@@ -140,19 +142,18 @@ def times_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
 
 def residuals_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
     traces = []
-    for curve, look in zip(curves, _looks(curves, gpu_labels), strict=True):
+    for curve, marker in zip(curves, _markers(curves, gpu_labels), strict=True):
         misses = [
             (row.size, 100 * error, f"{_describe(curve, row)}<br>the fit is off by {error:+.1%}")
             for row, error in curve.residuals
         ]
-        traces += [_cloud(curve, look, lambda row, sample: 100 * (sample / row.mean - 1))]
-        traces += [_marks(curve, look, misses)]
+        traces += [_samples_trace(curve, marker, lambda row, sample: 100 * (sample / row.mean - 1))]
+        traces += [_means_trace(curve, marker, misses)]
     sizes = [row.size for curve in curves for row in curve.rows] or [1]
     yaxis = axis(ticksuffix="%", zeroline=True, zerolinecolor=OTHER, rangemode="tozero")
     chart = _legend_above(traces, _size_axis(sizes), yaxis)
-    return Chart(
-        chart, "Residuals", "from the mean: samples (faint), and the fit without that size"
-    )
+    note = "from the mean: samples (faint), and the fit without that size"
+    return Chart(chart, "Residuals", note)
 
 
 def speed_up_chart(pairs: Sequence[Pairing]) -> Chart:
@@ -191,9 +192,8 @@ def speed_up_chart(pairs: Sequence[Pairing]) -> Chart:
         showlegend=any(dtypes),
         hovermode="closest",
     )
-    return Chart(
-        chart, "Speed-up", "one GPU against one CPU worker; larger dots are larger operands"
-    )
+    note = "one GPU against one CPU worker; larger dots are larger operands"
+    return Chart(chart, "Speed-up", note)
 
 
 def bandwidth_chart(platform: Platform, network: Network) -> Chart:

@@ -36,7 +36,7 @@ class Curve:
         sizes = [row.size for row in self.rows]
         if law := self.model.regression:
             sizes += [size for size in (law.smallest, law.largest) if size] or [10**3, 10**9]
-        points = np.geomspace(min(sizes), max(sizes), 40) + 1  # beside the measured sizes
+        points = np.geomspace(min(sizes), max(sizes), 40) + 1  # a byte more avoids measured sizes
         return {size: fit for size in points.tolist() if (fit := self.fitted(size))}
 
     @cached_property
@@ -56,10 +56,8 @@ class Curve:
 def curves_by_codelet(models: Iterable[Model]) -> dict[str, list[Curve]]:
     curves: dict[str, list[Curve]] = {}
     for model in models:
-        rows = sorted(
-            (row for row in model.history if row.mean > 0 and row.size > 0),
-            key=lambda row: row.size,
-        )
+        rows = [row for row in model.history if row.mean > 0 and row.size > 0]
+        rows.sort(key=lambda row: row.size)
         dtypes = dict.fromkeys(row.dtype for row in rows) or ([""] if model.regression else [])
         for dtype in dtypes:
             own = tuple(row for row in rows if row.dtype == dtype)
@@ -86,13 +84,9 @@ def pairings(curves: Mapping[str, Sequence[Curve]], gpu_labels: Container[str]) 
     for codelet, own in curves.items():
         best: dict[tuple[bool, str, int, str], tuple[Measurement, str]] = {}
         for curve in own:
+            on_gpu = curve.model.device in gpu_labels
             for row in curve.rows:
-                key = (
-                    curve.model.device in gpu_labels,
-                    row.dtype,
-                    row.size,
-                    row.shape or row.footprint,
-                )
+                key = (on_gpu, row.dtype, row.size, row.shape or row.footprint)
                 if key not in best or row.mean < best[key][0].mean:
                     best[key] = (row, curve.model.device)
         for key, (row, device) in sorted(best.items()):

@@ -8,18 +8,7 @@ from hetsim.core.network import build_network
 from hetsim.core.platform import Host, Platform
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_flop_rate, format_size
-from hetsim.report.blocks import (
-    Block,
-    Cell,
-    Chart,
-    Columns,
-    Fold,
-    Page,
-    Section,
-    Sentences,
-    Table,
-    Text,
-)
+from hetsim.report.blocks import Block, Cell, Columns, Fold, Page, Section, Sentences, Table, Text
 from hetsim.report.calibration import charts
 from hetsim.report.calibration.fits import Curve, Pairing, curves_by_codelet, pairings
 from hetsim.report.page import write_page
@@ -38,49 +27,33 @@ def write_calibration_page(platform: Platform, path: str | Path) -> None:
 
 def calibration_page(platform: Platform) -> Page:
     curves = curves_by_codelet(platform.models)
-    pairs = pairings(curves, _gpu_labels(platform))
-    drawn = _charts(platform, curves, pairs)
+    gpu_labels = {"gpu", *(name for gpu in platform.gpus for name in gpu.labels)}
+    pairs = pairings(curves, gpu_labels)
+    topology = _topology(platform)
     summary: list[Block] = [Sentences(_conclusions(curves, pairs))]
     if pairs:
-        summary += [drawn["speed-up"], _pairs_table(pairs)]
+        summary += [charts.speed_up_chart(pairs), _pairs_table(pairs)]
     sections = [Section("Summary", summary)]
     if curves:
-        folds: list[Block] = []
-        for codelet, own in curves.items():
-            names = (f"{codelet} times", f"{codelet} residuals")
-            both = Columns([drawn[name] for name in names if name in drawn])
-            blocks = [both, _measurements_table(own)]
-            folds.append(Fold(codelet, blocks, open=len(folds) < _OPEN_CODELETS))
+        folds = [
+            Fold(codelet, _codelet(own, gpu_labels), open=n < _OPEN_CODELETS)
+            for n, (codelet, own) in enumerate(curves.items())
+        ]
         note = "A run uses a measured size's mean as it is, and the fit for any other size."
         sections.append(Section("Codelets", folds, note))
-    if "links" in drawn:
-        sections.append(Section("Links", [drawn["links"], link_table(_topology(platform))]))
-    sources: list[Block] = [Text(platform.source, quiet=True)] if platform.source else []
-    sections.append(Section("Platform", [*sources, drawn["platform"], _devices_table(platform)]))
-    return Page(platform.name, "Calibration", sections)
-
-
-def calibration_charts(platform: Platform) -> dict[str, Chart]:
-    curves = curves_by_codelet(platform.models)
-    return _charts(platform, curves, pairings(curves, _gpu_labels(platform)))
-
-
-def _charts(platform: Platform, curves: _Curves, pairs: Sequence[Pairing]) -> dict[str, Chart]:
-    topology, gpu_labels = _topology(platform), _gpu_labels(platform)
-    drawn = {"platform": platform_chart(topology)}
     if topology.network.routes:
-        drawn["links"] = charts.bandwidth_chart(platform, topology.network)
-    if pairs:
-        drawn["speed-up"] = charts.speed_up_chart(pairs)
-    for codelet, own in curves.items():
-        drawn[f"{codelet} times"] = charts.times_chart(own, gpu_labels)
-        if any(curve.residuals or any(row.samples for row in curve.rows) for curve in own):
-            drawn[f"{codelet} residuals"] = charts.residuals_chart(own, gpu_labels)
-    return drawn
+        bandwidths = charts.bandwidth_chart(platform, topology.network)
+        sections.append(Section("Links", [bandwidths, link_table(topology)]))
+    machine: list[Block] = [Text(platform.source, quiet=True)] if platform.source else []
+    machine += [platform_chart(topology), _devices_table(platform)]
+    return Page(platform.name, "Calibration", [*sections, Section("Platform", machine)])
 
 
-def _gpu_labels(platform: Platform) -> set[str]:
-    return {"gpu", *(name for gpu in platform.gpus for name in gpu.labels)}
+def _codelet(curves: Sequence[Curve], gpu_labels: set[str]) -> list[Block]:
+    drawn = [charts.times_chart(curves, gpu_labels)]
+    if any(curve.residuals or any(row.samples for row in curve.rows) for curve in curves):
+        drawn.append(charts.residuals_chart(curves, gpu_labels))
+    return [Columns(drawn), _measurements_table(curves)]
 
 
 def _topology(platform: Platform) -> Topology:

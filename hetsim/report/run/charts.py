@@ -1,25 +1,33 @@
 """Charts that sum a run up: the runs side by side, idle time, and where the bytes went."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from hetsim.analysis.result import Run
+from hetsim.analysis.transfers import format_volume
 from hetsim.core.timeline import Cause
 from hetsim.report.blocks import Chart
 from hetsim.report.style import CAUSE_COLOURS, INK, Spec, axis, figure, rows_axis, unit_axis
-from hetsim.report.text import decimal_unit, duration, label, percent, plain, time_unit, volume
+from hetsim.report.text import decimal_unit, duration, label, percent, plain, time_unit
 
 _WORK, _DATA, _WORKER, _OVERHEAD, _NOTHING = "#4a6785", "#d9a566", "#a9c3d9", "#7d4a63", "#e3e7ec"
 _HEAT = [[0, "#f5f7f9"], [1, "#86a9cc"]]
-_LEGEND_HEIGHT = 62  # with the axis below
+_LEGEND_HEIGHT = 62  # pixels for the legend above a chart and the axis below it
 _MOST_NAMED_ROWS = 24
 
 
+def _time_and_share(seconds: float, total: float) -> str:
+    return f"{duration(seconds)} ({percent(seconds, total)})"
+
+
 def _stacked(
-    names: Sequence[str], parts: Mapping[str, tuple[str, Sequence[float]]], factor: float
+    names: Sequence[str],
+    parts: Mapping[str, tuple[str, Sequence[float]]],
+    factor: float,
+    words: Callable[[float, float], str] = _time_and_share,
 ) -> list[Spec]:
-    """A bar for each name, made of parts that each have a colour and seconds by name."""
+    """A bar for each name. Each part has a colour, and an amount for each of the names."""
     totals = np.sum([seconds for _, seconds in parts.values()], axis=0)
     return [
         {
@@ -29,7 +37,7 @@ def _stacked(
             "x": [value / factor for value in seconds],
             "marker": {"color": colour, "line": {"width": 0}},
             "hovertext": [
-                f"{plain(name)}<br>{part}: {duration(value)} ({percent(value, total)})"
+                f"{plain(name)}<br>{part}: {words(value, total)}"
                 for name, value, total in zip(names, seconds, totals, strict=True)
             ],
             "hoverinfo": "text",
@@ -37,6 +45,12 @@ def _stacked(
         for part, (colour, seconds) in parts.items()
         if any(seconds)
     ]
+
+
+def _stack_figure(traces: Sequence[Spec], height: float, right: int = 24, **layout: object) -> Spec:
+    margin = {"l": 8, "r": right, "t": 30, "b": 28}
+    stacked = {"barmode": "stack", "showlegend": True, "margin": margin}
+    return figure(traces, _LEGEND_HEIGHT + height, **stacked, **layout)
 
 
 def makespan_parts(run: Run) -> dict[str, float]:
@@ -58,15 +72,13 @@ def comparison_chart(runs: Sequence[Run]) -> Chart:
     traces = _stacked(names, parts, unit.factor)
     traces += [_bound_line(runs, unit.factor), *_intervals(runs, unit.factor)]
     beside = {"showarrow": False, "xanchor": "left", "xshift": 4}
-    chart = figure(
+    chart = _stack_figure(
         traces,
-        _LEGEND_HEIGHT + len(runs) * (36 if len(runs) < 6 else 24),
-        barmode="stack",
+        len(runs) * (36 if len(runs) < 6 else 24),
+        right=72,
         bargap=0.35,
-        showlegend=True,
         xaxis=unit_axis(unit, range=[0, 1.02 * max(ends) / unit.factor or 1], fixedrange=True),
         yaxis=rows_axis(names),
-        margin={"l": 8, "r": 72, "t": 30, "b": 28},
         annotations=[
             {"x": end / unit.factor, "y": row, "text": duration(run.makespan)} | beside
             for row, (run, end) in enumerate(zip(runs, ends, strict=True))
@@ -134,15 +146,9 @@ def workers_chart(run: Run) -> Chart:
     yaxis = rows_axis(
         [names[n] for n in named], tickvals=middles[named].tolist(), range=[heights.sum(), 0]
     )
-    chart = figure(
-        traces,
-        _LEGEND_HEIGHT + heights.sum() * (26 if len(names) < 12 else 18),
-        barmode="stack",
-        showlegend=True,
-        xaxis=unit_axis(unit, range=[0, run.makespan / unit.factor or 1], fixedrange=True),
-        yaxis=yaxis,
-        margin={"l": 8, "r": 24, "t": 30, "b": 28},
-    )
+    xaxis = unit_axis(unit, range=[0, run.makespan / unit.factor or 1], fixedrange=True)
+    height = heights.sum() * (26 if len(names) < 12 else 18)
+    chart = _stack_figure(traces, height, xaxis=xaxis, yaxis=yaxis)
     return Chart(chart, "Each worker's time", f"under {run.scheduler}, with idle time by cause")
 
 
@@ -150,26 +156,13 @@ def causes_chart(runs: Sequence[Run]) -> Chart:
     names = [run.scheduler for run in runs]
     sizes = [{row.name: row.size for row in run.transfers.by_cause} for run in runs]
     unit = decimal_unit(max(sum(by_cause.values()) for by_cause in sizes), "B")
-    traces = []
-    for cause in Cause:
-        moved = [by_cause.get(cause.label, 0) for by_cause in sizes]
-        if any(moved):
-            hover = [
-                f"{plain(name)}<br>{cause.label}: {volume(size)}"
-                for name, size in zip(names, moved, strict=True)
-            ]
-            bar = {"type": "bar", "orientation": "h", "name": cause.label, "hoverinfo": "text"}
-            look = {"marker": {"color": CAUSE_COLOURS[cause]}, "hovertext": hover}
-            traces.append(bar | look | {"x": [size / unit.factor for size in moved]})
-    chart = figure(
-        traces,
-        _LEGEND_HEIGHT + len(runs) * (32 if len(runs) < 6 else 22),
-        barmode="stack",
+    parts = {c.label: (CAUSE_COLOURS[c], [own.get(c.label, 0) for own in sizes]) for c in Cause}
+    chart = _stack_figure(
+        _stacked(names, parts, unit.factor, lambda size, _: format_volume(size)),
+        len(runs) * (32 if len(runs) < 6 else 22),
         bargap=0.35,
-        showlegend=True,
         xaxis=unit_axis(unit, fixedrange=True),
         yaxis=rows_axis(names),
-        margin={"l": 8, "r": 24, "t": 30, "b": 28},
     )
     return Chart(chart, "Bytes moved", "by cause")
 
@@ -183,13 +176,16 @@ def matrix_chart(run: Run) -> Chart:
         "type": "heatmap",
         "z": [[size / unit.factor for size in row] for row in matrix],
         "text": [
-            [(volume(s, 3) if roomy else f"{s / unit.factor:.3g}") if s else "" for s in row]
+            [(format_volume(s, 3) if roomy else f"{s / unit.factor:.3g}") if s else "" for s in row]
             for row in matrix
         ],
         "texttemplate": "%{text}" if len(names) <= 12 else "",
         "textfont": {"size": 12 if roomy else 10, "color": INK},
         "hovertext": [
-            [f"{plain(a)} → {plain(b)}: {volume(s)}" for b, s in zip(names, row, strict=True)]
+            [
+                f"{plain(a)} → {plain(b)}: {format_volume(s)}"
+                for b, s in zip(names, row, strict=True)
+            ]
             for a, row in zip(names, matrix, strict=True)
         ],
         "hoverinfo": "text",

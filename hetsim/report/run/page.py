@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from hetsim.analysis.columns import workers_per_node
 from hetsim.analysis.result import Result, Run
 from hetsim.report.blocks import (
     Block,
@@ -14,18 +15,15 @@ from hetsim.report.blocks import (
     PerChoice,
     Section,
     Sentences,
-    Table,
     Text,
-    Track,
 )
-from hetsim.report.gantt import shared_unit
-from hetsim.report.page import write_page
+from hetsim.report.page import inputs_section, write_page
 from hetsim.report.platform_graph import Topology, link_table, platform_chart
-from hetsim.report.run import charts as run_charts
-from hetsim.report.run import tables as run_tables
-from hetsim.report.run.series_charts import series_charts
+from hetsim.report.run import charts, tables
 from hetsim.report.style import codelet_colours
 from hetsim.report.text import counted
+from hetsim.report.timeline.gantt import shared_unit, track
+from hetsim.report.timeline.series_charts import series_charts
 
 _SERIES_POINTS = 200_000  # in all the charts under the Gantt charts; at most 1.5 MB
 _HOW_TO_MOVE = (
@@ -50,37 +48,22 @@ def report_page(result: Result) -> Page:
         Section("Platform", _platform(result)),
     ]
     if result.inputs:
-        inputs = Table(["Input", "Value"], list(result.inputs.items()), text_columns=2, shown=40)
-        sections.append(Section("Inputs", [inputs], "What is needed to repeat this run."))
+        sections.append(inputs_section(result.inputs.items(), "run"))
     choices = [run.scheduler for run in runs]
     return Page(result.name, _subtitle(result.best), sections, choices, runs.index(result.best))
-
-
-def track(run: Run) -> Track:
-    """A Gantt chart with the run's bounds and critical path."""
-    bounds = {
-        "critical path bound": run.bounds.critical_path,
-        "area bound": run.bounds.area,
-        "transfer bound": run.bounds.transfer,
-    }
-    return Track(run.timeline, bounds=bounds, critical_path=run.critical_path.steps.tolist())
 
 
 def _timeline(runs: Sequence[Run]) -> Gantts:
     unit = shared_unit(run.timeline for run in runs)
     points = _SERIES_POINTS // len(runs)
-    tracks = [
-        replace(
-            track(run), panels=list(series_charts(run.timeline, unit, points, packed=True).values())
-        )
-        for run in runs
-    ]
+    series = [series_charts(run.timeline, unit, points, packed=True).values() for run in runs]
+    tracks = [replace(track(run), panels=[*own]) for run, own in zip(runs, series, strict=True)]
     return Gantts(tracks, follow_choice=True)
 
 
 def topology(result: Result, run: Run) -> Topology:
     timeline = run.timeline
-    workers = [sum(w.node == n for w in timeline.workers) for n in range(len(timeline.nodes))]
+    workers = workers_per_node(timeline).tolist()
     # Among compared results, the links are those of the one that has the best run.
     links = result.links if timeline.network == result.best.timeline.network else ()
     return Topology(timeline.nodes, workers, links, timeline.network)
@@ -98,10 +81,10 @@ def _summary(result: Result) -> list[Block]:
     blocks: list[Block] = [Sentences(result.headline.sentences)]
     if result.warnings:
         blocks.append(Notice("Warnings", result.warnings))
-    blocks += [run_charts.comparison_chart(result.runs), run_tables.runs_table(result)]
-    advice: list[Block] = [run_tables.what_if_table(result)] if result.what_ifs else []
+    blocks += [charts.comparison_chart(result.runs), tables.runs_table(result)]
+    advice: list[Block] = [tables.what_if_table(result)] if result.what_ifs else []
     if any(len(run.timeline.copies.size) for run in result.runs):
-        advice.append(PerChoice([[run_tables.findings_table(run)] for run in result.runs]))
+        advice.append(PerChoice([[tables.findings_table(run)] for run in result.runs]))
     if advice:
         blocks.append(Columns(advice))
     if not result.what_ifs:
@@ -110,11 +93,11 @@ def _summary(result: Result) -> list[Block]:
 
 
 def _profile(run: Run, colours: Mapping[str, str]) -> list[Block]:
-    profile = run_tables.profile_table(run, colours)
+    profile = tables.profile_table(run, colours)
     if run.makespan <= 0:
         return [profile]
     opening = Text(f"The critical path as it ran under {run.scheduler}:")
-    return [opening, run_tables.split_facts(run), run_charts.workers_chart(run), profile]
+    return [opening, tables.split_facts(run), charts.workers_chart(run), profile]
 
 
 def _transfers(runs: Sequence[Run], colours: Mapping[str, str]) -> list[Block]:
@@ -124,13 +107,13 @@ def _transfers(runs: Sequence[Run], colours: Mapping[str, str]) -> list[Block]:
     panes: list[list[Block]] = [
         [
             Text(f"Under {run.scheduler}. Times add up the copies, which may overlap.", quiet=True),
-            Columns([*run_tables.transfer_tables(run, colours), run_charts.matrix_chart(run)]),
+            Columns([*tables.transfer_tables(run, colours), charts.matrix_chart(run)]),
         ]
         if copied
         else [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
         for run, copied in zip(runs, moved, strict=True)
     ]
-    return [run_charts.causes_chart(runs), PerChoice(panes)]
+    return [charts.causes_chart(runs), PerChoice(panes)]
 
 
 def _platform(result: Result) -> list[Block]:

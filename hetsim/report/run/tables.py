@@ -1,13 +1,15 @@
 """The tables and key figures of a run's report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Result, Run
-from hetsim.analysis.transfers import TransferRow
+from hetsim.analysis.transfers import TransferRow, format_volume
 from hetsim.report.blocks import Cell, Fact, Facts, Table
 from hetsim.report.run.charts import makespan_parts
 from hetsim.report.style import CAUSE_COLOURS
-from hetsim.report.text import arrows, duration, percent, volume
+from hetsim.report.text import arrows, duration, percent
 
 DIRECTIONS = {"h2d": "Host → GPU", "d2h": "GPU → host", "d2d": "GPU → GPU", "h2h": "Host → host"}
 _MOST_ROWS = 300  # of a table that grows with the workload
@@ -15,7 +17,7 @@ _Row = list[str | Cell]
 
 
 def runs_table(result: Result) -> Table:
-    """A column that would say nothing is left out."""
+    """A row for each run. A column that would say nothing is left out."""
     runs = result.runs
     placed = [run.timeline.tasks_on() for run in runs]
     moved = [run.timeline.bytes_moved() for run in runs]
@@ -35,7 +37,7 @@ def runs_table(result: Result) -> Table:
     for direction, heading in DIRECTIONS.items():
         if any(sizes.get(direction) for sizes in moved):
             columns[heading] = [
-                volume(sizes.get(direction, 0), 3) if run.timeline.network.routes else "–"
+                format_volume(sizes.get(direction, 0), 3) if run.timeline.network.routes else "–"
                 for run, sizes in zip(runs, moved, strict=True)
             ]
     return Table(list(columns), list(zip(*columns.values(), strict=True)), shown=len(runs))
@@ -69,26 +71,16 @@ def what_if_table(result: Result) -> Table:
 
 def findings_table(run: Run) -> Table:
     rows = [[Cell(finding.text, note=finding.fix)] for finding in run.findings]
-    return Table(
-        ["Copies that could be avoided"],
-        rows or [[Cell("None were found.")]],
-        "Findings",
-        f"under {run.scheduler}",
-    )
+    rows = rows or [[Cell("None were found.")]]
+    return Table(["Copies that could be avoided"], rows, "Findings", f"under {run.scheduler}")
 
 
 def split_facts(run: Run) -> Facts:
-    parts = makespan_parts(run).items()
-    return Facts(
-        [
-            Fact(
-                name.capitalize(),
-                duration(seconds),
-                f"{percent(seconds, run.makespan)} of the makespan",
-            )
-            for name, seconds in parts
-        ]
-    )
+    facts = [
+        Fact(name.capitalize(), duration(time), f"{percent(time, run.makespan)} of the makespan")
+        for name, time in makespan_parts(run).items()
+    ]
+    return Facts(facts)
 
 
 def profile_table(run: Run, colours: Mapping[str, str]) -> Table:
@@ -108,20 +100,11 @@ def profile_table(run: Run, colours: Mapping[str, str]) -> Table:
         Cell(row.codelet, colour=colours.get(row.codelet, "")) if new else ""
         for row, new in zip(entries, opens, strict=True)
     ]
-    columns["Event"] = [
-        Cell(
-            row.event,
-            tag="estimate" if row.estimated else "",
-            note=f"{row.pieces:,} pieces; {duration(row.staging, 3)} staging"
-            if row.staging
-            else "",
-        )
-        for row in entries
-    ]
+    columns["Event"] = [_event(row) for row in entries]
     text_columns = len(columns)
     columns["Count"] = [f"{row.count:,}" for row in entries]
     if any(row.size for row in entries):
-        columns["Bytes"] = [volume(row.size, 3) if row.size else "" for row in entries]
+        columns["Bytes"] = [format_volume(row.size, 3) if row.size else "" for row in entries]
     columns["Minimum"] = [duration(row.minimum, 3) for row in entries]
     columns["Mean"] = [duration(row.mean, 3) for row in entries]
     columns["Maximum"] = [duration(row.maximum, 3) for row in entries]
@@ -131,41 +114,37 @@ def profile_table(run: Run, colours: Mapping[str, str]) -> Table:
     return Table(list(columns), rows, "Launches and transfers", note, text_columns, shown=20)
 
 
+def _event(row: ProfileRow) -> Cell:
+    note = f"{row.pieces:,} pieces; {duration(row.staging, 3)} staging" if row.staging else ""
+    return Cell(row.event, tag="estimate" if row.estimated else "", note=note)
+
+
 def transfer_tables(run: Run, colours: Mapping[str, str]) -> list[Table]:
     transfers = run.transfers
     causes = {cause.label: colour for cause, colour in CAUSE_COLOURS.items()}
-    directions = [Cell(DIRECTIONS.get(row.name, row.name)) for row in transfers.by_direction]
-    links = [Cell(arrows(row.name)) for row in transfers.by_link]
+    directions = [replace(row, name=DIRECTIONS[row.name]) for row in transfers.by_direction]
+    links = [replace(row, name=arrows(row.name)) for row in transfers.by_link]
     return [
-        _transfers("By direction", "Direction", transfers.by_direction, directions),
-        _transfers("By cause", "Cause", transfers.by_cause, _named(transfers.by_cause, causes)),
-        _transfers("By link", "Link", transfers.by_link, links),
-        _transfers(
-            "By codelet", "Made for", transfers.by_codelet, _named(transfers.by_codelet, colours)
-        ),
-        _transfers(
-            "The data that moved most", "Datum", transfers.by_datum, _named(transfers.by_datum, {})
-        ),
+        _transfers("By direction", "Direction", directions, {}),
+        _transfers("By cause", "Cause", transfers.by_cause, causes),
+        _transfers("By link", "Link", links, {}),
+        _transfers("By codelet", "Made for", transfers.by_codelet, colours),
+        _transfers("The data that moved most", "Datum", transfers.by_datum, {}),
     ]
 
 
-def _named(entries: Sequence[TransferRow], colours: Mapping[str, str]) -> list[Cell]:
-    return [Cell(row.name, colour=colours.get(row.name, "")) for row in entries]
-
-
 def _transfers(
-    title: str, heading: str, entries: Sequence[TransferRow], names: Sequence[Cell]
+    title: str, heading: str, entries: Sequence[TransferRow], colours: Mapping[str, str]
 ) -> Table:
-    ranked = sorted(zip(names, entries, strict=True), key=lambda pair: -pair[1].size)
     most = max((row.size for row in entries), default=0)
     rows: list[_Row] = [
         [
-            name,
+            Cell(row.name, colour=colours.get(row.name, "")),
             f"{row.count:,}",
             duration(row.seconds),
-            Cell(volume(row.size), _share(row.size, most)),
+            Cell(format_volume(row.size), _share(row.size, most)),
         ]
-        for name, row in ranked[:_MOST_ROWS]
+        for row in entries[:_MOST_ROWS]
     ]
     note = _cut(len(entries)).removeprefix("; ")
     return Table([heading, "Copies", "Time", "Bytes"], rows, title, note, shown=6)

@@ -6,10 +6,9 @@ from pathlib import Path
 from hetsim.analysis.sweep import Role, SweepResult, is_constant
 from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
 from hetsim.core.errors import listing
-from hetsim.report.blocks import Block, Columns, Fold, Notice, Page, Section, Sentences, Table
-from hetsim.report.page import write_page
-from hetsim.report.sweep import charts as sweep_charts
-from hetsim.report.sweep import tables as sweep_tables
+from hetsim.report.blocks import Block, Columns, Fold, Notice, Page, Section, Sentences
+from hetsim.report.page import inputs_section, write_page
+from hetsim.report.sweep import charts, tables
 from hetsim.report.text import counted
 
 _MOST_HEAT_MAPS = 10
@@ -21,7 +20,7 @@ _PAIRED = (
 
 
 def write_sweep_page(result: SweepResult, path: str | Path) -> None:
-    """At least one point must have finished."""
+    """Writes one HTML file. At least one point must have finished."""
     write_page(sweep_page(result), path)
 
 
@@ -31,29 +30,25 @@ def sweep_page(result: SweepResult) -> Page:
     axes = [n for n in axes if not is_constant(result.times, n)] or axes or result.varied(Role.SEED)
     sections = [Section("Summary", _summary(result))]
     if axes:
-        curves = [sweep_charts.curve(result, n) for n in axes]
+        curves = [charts.curve(result, n) for n in axes]
         sections.append(Section("Curves", [Columns(curves)], "Lower is better."))
     if maps := _heat_maps(result, axes):
         sections.append(Section("Heat maps", [Columns(maps)], "Lighter is better."))
     if pairs := paired(result):
-        blocks = [sweep_charts.pairs_chart(pairs), sweep_tables.pairs_table(pairs)]
+        blocks = [charts.pairs_chart(pairs), tables.pairs_table(pairs)]
         sections.append(Section("Schedulers", blocks, _PAIRED))
     messages = [
-        sweep_tables.messages_table(result, found, title)
+        tables.messages_table(result, found, title)
         for title, found in (("Failed points", result.errors), ("Warnings", result.warnings))
         if found
     ]
     if messages:
         sections.append(Section("Messages", messages))
-    swept = [
-        (
-            f"{each.title} (swept)",
-            listing((f"({x})" if each.keys[1:] else x for x in each.labels), 40),
-        )
-        for each in result.dimensions
-    ]
-    inputs = Table(["Input", "Value"], [*swept, *result.inputs.items()], text_columns=2, shown=40)
-    sections.append(Section("Inputs", [inputs], "What is needed to repeat this sweep."))
+    swept = {
+        f"{d.title} (swept)": listing([f"({x})" if d.keys[1:] else x for x in d.labels], 40)
+        for d in result.dimensions
+    }
+    sections.append(inputs_section([*swept.items(), *result.inputs.items()], "sweep"))
     over = "; ".join(result.dimensions[n].title for n in result.varied(*Role))
     subtitle = counted(len(result.outcomes), "point") + (f" over {over}" if over else "")
     return Page(result.name, subtitle, sections)
@@ -72,18 +67,18 @@ def _summary(result: SweepResult) -> list[Block]:
     blocks: list[Block] = [Sentences(conclusion(result))]
     if notes:
         blocks.append(Notice("Read with care", notes))
-    blocks.append(sweep_tables.ranking_table(result))
+    blocks.append(tables.ranking_table(result))
     choices = result.varied(Role.CHOICE)
     if len(choices) > 1:
-        tables = [sweep_tables.best_by_value(result, n) for n in choices]
-        blocks.append(Fold("The best for each value of an axis", tables))
+        best = [tables.best_by_value(result, n) for n in choices]
+        blocks.append(Fold("The best for each value of an axis", best))
     return blocks
 
 
 def _heat_maps(result: SweepResult, axes: list[int]) -> list[Block]:
     pairs = islice(combinations(axes, 2), _MOST_HEAT_MAPS)
-    maps: list[Block] = [sweep_charts.heat_map(result, *pair) for pair in pairs]
+    maps: list[Block] = [charts.heat_map(result, *pair) for pair in pairs]
     if result.shape[-1] > 1:
         alone = [n for n in axes if not maps or result.dimensions[n].role is Role.WORKLOAD]
-        maps += [sweep_charts.scheduler_map(result, n) for n in alone]
+        maps += [charts.scheduler_map(result, n) for n in alone]
     return maps

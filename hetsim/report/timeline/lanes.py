@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetsim.analysis.columns import step_codelets
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 from hetsim.report.text import arrows
 
@@ -18,7 +19,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class Bars:
-    """By lane, then by start."""
+    """A column for each property of a bar. The bars are sorted by lane, then by start."""
 
     lane: Ints
     start: Floats
@@ -41,12 +42,10 @@ def lay_out(timeline: Timeline) -> Lanes:
         Lane(worker.name, "gpu" if timeline.nodes[worker.node].is_gpu else "cpu")
         for worker in timeline.workers
     ]
-    codelets: dict[str, int] = {}
-    keys = [codelets.setdefault(c.codelet, len(codelets)) for c in timeline.classes]
-    key_of_class = np.array(keys, dtype=np.int64)
+    codelets, codelet = step_codelets(timeline)
     lane, item = [steps.worker[tasks]], [tasks]
     start, end = [steps.start[tasks]], [steps.end[tasks]]
-    key = [key_of_class[steps.task_class[tasks]]]
+    key = [codelet[tasks]]
     for name, carried in _copies_by_link(timeline).items():
         lane.append(np.full(len(carried), len(lanes)))
         lanes.append(Lane(arrows(name), "link"))
@@ -57,13 +56,13 @@ def lay_out(timeline: Timeline) -> Lanes:
     causes = [Cause(cause) for cause in np.unique(copies.cause).tolist()]
     join = np.concatenate
     bars = _in_order(Bars(join(lane), join(start), join(end), join(key), join(item)))
-    return Lanes(lanes, list(codelets), causes, bars)
+    return Lanes(lanes, codelets, causes, bars)
 
 
 def _copies_by_link(timeline: Timeline) -> dict[str, Ints]:
     """A route whose resources are not link directions gets a lane named after its two ends."""
     count = len(timeline.nodes)
-    pair_of_copy = timeline.copies.source * count + timeline.copies.destination
+    pair_of_copy = timeline.copies.source.astype(np.int64) * count + timeline.copies.destination
     routes = timeline.network.routes
     pairs = {*routes, *(divmod(pair, count) for pair in np.unique(pair_of_copy).tolist())}
     pairs_by_link: dict[str, list[int]] = {}
@@ -102,6 +101,8 @@ def merge(bars: Bars, span: float, slices: int) -> Bars:
 
 
 def _busy_until(moments: Floats, start: Floats, end: Floats) -> Floats:
+    """The total length of these intervals before each moment."""
+
     def elapsed_since(events: Floats) -> Floats:
         ordered = np.sort(events)
         passed = np.searchsorted(ordered, moments)

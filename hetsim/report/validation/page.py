@@ -17,10 +17,10 @@ from hetsim.report.blocks import (
     Sentences,
     Table,
 )
-from hetsim.report.page import write_page
-from hetsim.report.run.page import track
+from hetsim.report.page import inputs_section, write_page
 from hetsim.report.style import INK, PALETTE, figure, rows_axis, unit_axis
 from hetsim.report.text import counted, duration, time_unit
+from hetsim.report.timeline.gantt import track
 
 _PATH_PARTS = {
     "compute": "Kernels on the path",
@@ -37,7 +37,6 @@ def write_validation_page(validation: Validation, path: str | Path) -> None:
     if validation.warnings:
         summary.append(Notice("Warnings", validation.warnings))
     summary += [_makespan_chart(validation), _makespan_table(validation), _placement(validation)]
-    inputs = Table(["Input", "Value"], list(validation.inputs.items()), text_columns=2, shown=40)
     sections = [
         Section("Summary", summary),
         Section(
@@ -46,7 +45,7 @@ def write_validation_page(validation: Validation, path: str | Path) -> None:
             "The real run is the one nearest to the median. Drag to zoom both charts.",
         ),
         Section("The gap", [PerChoice([[_differences(c), _path_table(c)] for c in comparisons])]),
-        Section("Inputs", [inputs], "What is needed to repeat this validation."),
+        inputs_section(validation.inputs.items(), "validation"),
     ]
     subtitle = f"Predicted, then {counted(len(comparisons[0].real), 'real run')} of each scheduler"
     choices = [each.predicted.scheduler for each in comparisons]

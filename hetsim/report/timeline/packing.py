@@ -18,8 +18,9 @@ def pack(columns: Mapping[str, Ints], texts: Mapping[str, Sequence[str]] | None 
     """
     layout, planes = [], []
     for name, column in columns.items():
-        values = _zigzag(column.astype(np.int64))
-        differences = _zigzag(np.diff(column, prepend=0).astype(np.int64))
+        whole: Ints = column.astype(np.int64)
+        values = _zigzag(whole)
+        differences = _zigzag(np.diff(whole, prepend=0))
         as_differences = _bits(differences) < _bits(values)
         chosen = differences if as_differences else values
         width = (int(chosen.max(initial=0)).bit_length() + 7) // 8

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hetsim.analysis.activity import awaited_copies
-from hetsim.analysis.columns import ESTIMATED
+from hetsim.analysis.columns import ESTIMATED, owners, step_nodes
 from hetsim.analysis.result import Run
 from hetsim.core.program import MODE_NAMES, Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 from hetsim.report.blocks import Track
-from hetsim.report.lanes import Bars, Lanes, lay_out, merge
-from hetsim.report.packing import pack
 from hetsim.report.style import CAUSE_COLOURS, OTHER, TIME_MARGINS, Spec, codelet_colours
 from hetsim.report.text import Unit, counted, duration, time_unit
+from hetsim.report.timeline.lanes import Bars, Lanes, lay_out, merge
+from hetsim.report.timeline.packing import pack
 
 ROOM = 12_500_000  # characters of packed data; with Plotly itself, a page stays under 20 MB
 _MERGED_BARS = 40_000  # lanes times slices, where single tasks do not fit
@@ -41,8 +41,18 @@ class PackedGantts:
 
     @property
     def all_open(self) -> bool:
-        """Otherwise only the chosen track is, and the reader opens the others."""
+        """Whether every track starts unfolded. With many lanes, only the chosen one does."""
         return sum(len(track.spec["lanes"]) for track in self.tracks) <= _MOST_OPEN_LANES
+
+
+def track(run: Run) -> Track:
+    """A Gantt chart with the run's bounds and critical path."""
+    bounds = {
+        "critical path bound": run.bounds.critical_path,
+        "area bound": run.bounds.area,
+        "transfer bound": run.bounds.transfer,
+    }
+    return Track(run.timeline, bounds=bounds, critical_path=run.critical_path.steps.tolist())
 
 
 def shared_span(timelines: Iterable[Timeline]) -> float:
@@ -50,7 +60,7 @@ def shared_span(timelines: Iterable[Timeline]) -> float:
 
 
 def shared_unit(timelines: Iterable[Timeline]) -> Unit:
-    """That of the shortest run, as far as the longest then keeps to five digits."""
+    """The unit that suits the shortest run, unless the longest would need over five digits."""
     spans = [max(timeline.completion, timeline.makespan) for timeline in timelines]
     return time_unit(max(min(filter(None, spans), default=0.0), max(spans) / 100))
 
@@ -104,7 +114,7 @@ class Packer:
         )
 
     def _single_bars(self, bars: Bars, tick: float) -> str:
-        """Empty where they cannot fit."""
+        """Packs every bar on its own. The text is empty where they cannot possibly fit."""
         return _pack_bars(bars, tick) if len(bars.lane) * _LEAST_SIZE <= self._room else ""
 
     def _keep_details(self, timeline: Timeline, tick: float) -> list[int]:
@@ -123,7 +133,7 @@ class Packer:
 
 
 def _merged(lanes: Lanes, span: float, colours: Mapping[str, str], tracks: int) -> Bars:
-    """Grey codelets merge under the first one's key, which bounds the number of bars."""
+    """Merges bars into slices of time. All grey codelets count as one, to bound the bars."""
     bars = lanes.bars
     grey = [n for n, name in enumerate(lanes.codelets) if colours.get(name) == OTHER]
     if grey:
@@ -191,10 +201,8 @@ def _pack_bars(bars: Bars, tick: float) -> str:
 
 
 def _pack_program(timeline: Timeline) -> str:
-    """What is the same under every scheduler."""
+    """Packs the details that are the same under every scheduler, so that runs share them."""
     steps = timeline.steps
-    predecessor_count = np.diff(steps.predecessor_offsets)
-    owner = np.repeat(np.arange(len(steps.action)), predecessor_count)
     flops = np.array([*(min(c.flops, 2.0**51) for c in timeline.classes), 0.0]).astype(np.int64)
     columns = {
         "action": steps.action,
@@ -203,22 +211,24 @@ def _pack_program(timeline: Timeline) -> str:
         "operandCount": np.diff(steps.operand_offsets),
         "operand": steps.operand_datum,
         "mode": steps.operand_mode,
-        "predecessorCount": predecessor_count,
-        "predecessorDistance": owner - steps.predecessors,
+        "predecessorCount": np.diff(steps.predecessor_offsets),
+        "predecessorDistance": owners(steps.predecessor_offsets) - steps.predecessors,
     }
     return pack(columns, {"names": steps.name, "data": [datum.name for datum in timeline.data]})
 
 
 def _pack_events(timeline: Timeline, tick: float) -> str:
     steps, copies = timeline.steps, timeline.copies
-    placements, placement_of_task = _placements(timeline)
+    tasks, nodes = timeline.tasks, len(timeline.nodes)
+    placement = steps.task_class[tasks].astype(np.int64) * nodes + step_nodes(timeline)[tasks]
+    placements, placement_of_task = np.unique(placement, return_inverse=True)
     described: dict[tuple[str, str], int] = {}
     codes = [
         described.setdefault((c.basis[node], c.implementation[node]), len(described))
-        for c, node in ((timeline.classes[index], node) for index, node in placements)
+        for c, node in ((timeline.classes[n // nodes], n % nodes) for n in placements.tolist())
     ]
     model = np.zeros(len(steps.action), dtype=np.int64)
-    model[timeline.tasks] = np.array(codes, dtype=np.int64)[placement_of_task]
+    model[tasks] = np.array(codes, dtype=np.int64)[placement_of_task]
     awaited_offsets, awaited = awaited_copies(timeline)
     columns = {
         "model": model,
@@ -240,17 +250,6 @@ def _pack_events(timeline: Timeline, tick: float) -> str:
 
 
 def _rounded(seconds: Floats, tick: float) -> Ints:
-    """Waits are read to four digits, and further ones would be most of a large page."""
+    """Keeps 16 bits of each wait. Four digits are shown, and more would fill a large page."""
     mantissa, exponent = np.frexp(np.nan_to_num(seconds) / tick)
     return _ticks(np.ldexp(np.rint(mantissa * 2**16), exponent - 16), 1.0)
-
-
-def _placements(timeline: Timeline) -> tuple[list[tuple[int, int]], Ints]:
-    """The (class, node) pairs that ran, and each task's position among them."""
-    tasks, count = timeline.tasks, len(timeline.nodes)
-    node_of_worker = np.array([worker.node for worker in timeline.workers], dtype=np.int64)
-    nodes = node_of_worker[timeline.steps.worker[tasks]]
-    pairs, inverse = np.unique(
-        timeline.steps.task_class[tasks] * count + nodes, return_inverse=True
-    )
-    return [divmod(pair, count) for pair in pairs.tolist()], inverse

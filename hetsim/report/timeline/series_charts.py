@@ -8,21 +8,21 @@ from hetsim.analysis import series
 from hetsim.analysis.series import Series
 from hetsim.core.timeline import Timeline
 from hetsim.report.blocks import Chart
-from hetsim.report.signals import Sampler, Signal
 from hetsim.report.style import MUTED, TIME_MARGINS, Spec, axis, figure, rows_axis, unit_axis
 from hetsim.report.text import Unit, arrows, decimal_unit, duration, label, memory_unit, plain
+from hetsim.report.timeline.signals import Sampler, Signal
 
 _LINE = "#56708f"
 _FILL = "#56708f40"
 _MOST_LINKS = 16
-_ROW_FILL = 0.84  # of a link's row, at full load
-# One hue, since colours stand for codelets.
+_ROW_FILL = 0.84  # the share of a link's row that a full load fills
+# The GPUs' curves share one hue, since colours stand for codelets.
 _SHADES = ("#22384f", "#5f86b0", "#9fb4c9")
 _DASHES = ("solid", "dot", "dash")
 
 
 def series_charts(timeline: Timeline, unit: Unit, points: int, *, packed: bool) -> dict[str, Chart]:
-    """By name, leaving out those with nothing to show. In all, they hold at most `points`."""
+    """The charts that have something to show, by name. Together they hold at most `points`."""
     end = max(timeline.completion, timeline.makespan)
     if end <= 0:
         return {}
@@ -116,7 +116,7 @@ def _memory(used: Mapping[str, Series], capacities: Mapping[str, int], sampler: 
 
 
 def _link_load(loads: Mapping[str, Series], sampler: Sampler) -> Chart:
-    """A row for each link: its floor, and the load filled down to it."""
+    """Each link has a row, in which the area above a base line is its load."""
     shown, cut = list(loads), ""
     if len(shown) > _MOST_LINKS:
         shown.sort(key=lambda name: -loads[name].means(np.array([0.0, sampler.end]))[0])

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hetsim.core.timeline import Cause, Ints, Timeline
+from hetsim.core.timeline import Cause, Timeline
 from hetsim.report.blocks import Chart, Track
-from hetsim.report.gantt import shared_span
-from hetsim.report.lanes import Bars, lay_out, merge
-from hetsim.report.style import CAUSE_COLOURS, INK, MUTED, OTHER, Spec, figure, rows_axis, unit_axis
+from hetsim.report.style import CAUSE_COLOURS, INK, MUTED, OTHER, figure, rows_axis, unit_axis
 from hetsim.report.text import Unit, duration, label, plain
+from hetsim.report.timeline.gantt import shared_span
+from hetsim.report.timeline.lanes import Bars, lay_out, merge
 
 _MOST_BARS = 8000  # Plotly takes about a second to draw this many
+_DASHES = ("dot", "dash", "dashdot")
 
 
 def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
@@ -31,27 +32,30 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
             chosen = np.flatnonzero(among & (bars.key == key))
             name, colour = names[key]
             hover = [_hover(timeline, bars, bar, name) for bar in chosen.tolist()]
-            look = {
+            trace = {
+                "type": "bar",
+                "orientation": "h",
+                "name": label(name),
+                "base": bars.start[chosen] / unit.factor,
+                "x": (bars.end[chosen] - bars.start[chosen]) / unit.factor,
+                "y": bars.lane[chosen],
+                "width": 0.85,
                 "marker": {"color": colour, "line": {"width": 0}},
                 "showlegend": colour != OTHER,
+                "hovertext": hover,
+                "hoverinfo": "text",
             }
-            traces.append(
-                _bars(bars, chosen, unit) | look | {"name": label(name), "hovertext": hover}
-            )
+            traces.append(trace)
+    largest = max(track.bounds.values(), default=0.0)
     bounds = [
         {
             "name": f"{plain(name)} {duration(seconds)}",
             "mode": "lines",
             "x": [seconds / unit.factor] * 2,
             "y": [-0.5, len(lanes.lanes) - 0.5],
-            "line": {
-                "color": INK if seconds == max(track.bounds.values()) else MUTED,
-                "dash": dash,
-            },
+            "line": {"color": INK if seconds == largest else MUTED, "dash": dash},
         }
-        for (name, seconds), dash in zip(
-            track.bounds.items(), ("dot", "dash", "dashdot"), strict=False
-        )
+        for (name, seconds), dash in zip(track.bounds.items(), _DASHES, strict=False)
         if seconds > 0
     ]
     chart = figure(
@@ -63,18 +67,6 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
         yaxis=rows_axis([lane.name for lane in lanes.lanes]),
     )
     return Chart(chart, title)
-
-
-def _bars(bars: Bars, chosen: Ints, unit: Unit) -> Spec:
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "base": bars.start[chosen] / unit.factor,
-        "x": (bars.end[chosen] - bars.start[chosen]) / unit.factor,
-        "y": bars.lane[chosen],
-        "width": 0.85,
-        "hoverinfo": "text",
-    }
 
 
 def _hover(timeline: Timeline, bars: Bars, bar: int, name: str) -> str:

@@ -6,17 +6,17 @@ import numpy as np
 
 from hetsim.analysis.series import Series
 from hetsim.core.timeline import Floats
-from hetsim.report.packing import pack
 from hetsim.report.style import Spec
 from hetsim.report.text import Unit
+from hetsim.report.timeline.packing import pack
 
-_TICKS = 10**9  # into which a packed signal's time is divided
-_LEVELS = 10**4  # and its largest value
+_TICKS = 10**9  # steps into which a packed signal's time is divided
+_LEVELS = 10**4  # steps into which a packed signal's largest value is divided
 
 
 @dataclass(frozen=True)
 class Signal:
-    """Drawn at `offset + scale * value`."""
+    """A series that is drawn at `offset + scale * value`."""
 
     series: Series
     scale: float = 1.0
@@ -34,11 +34,11 @@ class Sampler:
     packed: bool  # for `static/signals.js`, which fills the trace in at every zoom
 
     def resolution(self, signal: Signal) -> float:
-        """Seconds per bin, or 0."""
+        """Seconds per bin, or 0 where the series stays exact."""
         return self.end / self.points if len(signal.series.time) > self.points else 0.0
 
     def trace(self, signal: Signal) -> Spec:
-        """Its `customdata` holds the values as they were."""
+        """The points of a trace. Its `customdata` holds the values before scale and offset."""
         time, value = self._steps(signal)
         if not self.packed:
             value = np.append(value, value[-1])
