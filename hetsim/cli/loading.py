@@ -39,7 +39,7 @@ SetOption = Annotated[
 
 
 def load(scenario: str, changes: list[str] | None = None) -> Scenario:
-    """Also prints a graph file's totals, so that a wrong unit shows at once."""
+    """Loads a scenario, and prints a graph file's totals so that a wrong unit shows at once."""
     from hetsim.formats.loading import load_scenario
 
     loaded = load_scenario(scenario, parse_changes(changes))
@@ -51,7 +51,7 @@ def load(scenario: str, changes: list[str] | None = None) -> Scenario:
 
 
 def input_files(scenario: Scenario) -> list[Path]:
-    """What no output may replace."""
+    """The files that a scenario was read from, which no output may replace."""
     places = (scenario.place, scenario.platform.place)
     return [Path(scenario.graph.file), *(Path(place.file) for place in places if place)]
 
@@ -66,7 +66,7 @@ def parse_changes(changes: list[str] | None) -> dict[str, Any]:
             fix = "Write KEY=VALUE, as in --set workload.tile=2048."
             raise InputError(f"`--set {change}` is not understood", fix=fix)
         key, value = key.strip(), value.strip()
-        if key in _PATH_KEYS and is_file(value):  # as the shell completed it, so from here
+        if key in _PATH_KEYS and is_file(value):  # The path starts from the working directory.
             overrides[key] = str(Path(value).absolute())
         else:
             overrides[key] = parse_yaml(value, f"--set {key}")[0]

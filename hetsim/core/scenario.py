@@ -26,12 +26,12 @@ class RegionSpan:
 
     region: Region
     first: str = ""  # a task's id or a codelet (its first task); by default the program's start
-    last: str = ""  # likewise (its last task); by default the program's end
+    last: str = ""  # a task's id or a codelet (its last task); by default the program's end
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataRules:
-    """How data moves. The dictionaries go by names or patterns, and override the graph."""
+    """How data moves. The mappings are keyed by names or patterns, and override the graph."""
 
     # By default `cached`, except for data that regions or explicit steps name.
     policy: Policy | None = None
@@ -48,7 +48,7 @@ class Code:
     language: str  # python, cuda or library
     file: str
     function: str
-    block: tuple[int, ...] = ()  # these two launch CUDA source
+    block: tuple[int, ...] = ()  # `block` and `grid` are the launch shape of CUDA source.
     grid: tuple[int, ...] = ()
     asynchronous: bool = False  # a library's function only queues work, on the stream given
     place: Place | None = None
@@ -75,7 +75,7 @@ class Scenario:
     use: Use = field(default_factory=Use)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
     data: DataRules = field(default_factory=DataRules)
-    # These four go by codelet; the speed-ups also take `*` for every other codelet.
+    # The next four are keyed by codelet. In the speed-ups, `*` stands for every other codelet.
     model_names: Mapping[str, str] = field(default_factory=dict)
     implementations: Mapping[str, str] = field(default_factory=dict)
     gpu_speedups: Mapping[str, float] = field(default_factory=dict)  # where only a CPU time exists

@@ -13,7 +13,7 @@ _SUFFIXES = (".yaml", ".json", ".dot", ".xml", ".stg", ".rec")
 
 
 def bundled(kind: Kind) -> dict[str, Path]:
-    """By name, which is the file's without its suffix, or a folder's if it holds a tasks.rec."""
+    """The files by name. That is a file's stem, or the name of a folder with a tasks.rec."""
     folder = bundled_folder(kind)
     found = {path.parent.name: path for path in folder.glob("*/tasks.rec*")}
     for path in folder.glob("*"):
@@ -24,7 +24,7 @@ def bundled(kind: Kind) -> dict[str, Path]:
 
 
 def find(kind: Kind, name: str, path: Path, place: Place | None = None) -> Path:
-    """The file at `path`, which is where `name` leads if it is a path; else the bundled one."""
+    """The file at `path`, which is `name` read as a path, or else the one bundled as `name`."""
     if is_file(path):
         return path
     known = bundled(kind)

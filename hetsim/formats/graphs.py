@@ -21,7 +21,7 @@ _OPENINGS = {
 
 
 def text_format(path: str | Path) -> str:
-    """DAX, DOT, STG or StarPU; '' for anything else, which has to be YAML or JSON."""
+    """Returns DAX, DOT, STG or StarPU, or '' for a file that has to be YAML or JSON."""
     content = read_bytes(path, _HEAD)
     head = content.decode(json.detect_encoding(content), errors="replace").replace("\r", "\n")
     head = _COMMENTS.sub("", head.replace("\n\n", "\n"), count=1)
@@ -33,26 +33,17 @@ def read_graph(path: str | Path, durations: str = "models") -> TaskGraph:
 
     `durations` says whether a StarPU trace's tasks last as `models` say, or as in the `trace`.
     """
-    match text_format(path):
-        case "StarPU":
-            from hetsim.formats.starpu.trace import read_trace
+    kind = text_format(path)
+    if not kind:
+        return document_graph(read_document(path))
+    if kind == "StarPU":
+        from hetsim.formats.starpu.trace import read_trace
 
-            graph = read_trace(Path(path), durations)
-        case "DAX":
-            from hetsim.formats.workflows.dax import read_dax
+        return _checked(read_trace(Path(path), durations))
+    from hetsim.formats.workflows import dax, dot, stg
 
-            graph = read_dax(path)
-        case "DOT":
-            from hetsim.formats.workflows.dot import read_dot
-
-            graph = read_dot(path)
-        case "STG":
-            from hetsim.formats.workflows.stg import read_stg
-
-            graph = read_stg(path)
-        case _:
-            return document_graph(read_document(path))
-    return _checked(graph)
+    readers = {"DAX": dax.read_dax, "DOT": dot.read_dot, "STG": stg.read_stg}
+    return _checked(readers[kind](path))
 
 
 def document_graph(document: Node) -> TaskGraph:
@@ -74,7 +65,7 @@ def document_graph(document: Node) -> TaskGraph:
 def _checked(graph: TaskGraph) -> TaskGraph:
     if not graph.steps:
         raise InputError("this graph has no tasks", Place(graph.file), "Add at least one.")
-    topological_order(graph)  # refuses a cycle
+    topological_order(graph)  # This raises an error if there is a cycle.
     return graph
 
 

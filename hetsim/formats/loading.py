@@ -23,7 +23,8 @@ from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario, scenario_from
 
 _PLATFORM = "platform."
-_FORGIVING: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
+_FIELD_TYPES: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
+_FIELD_TYPES |= {plain | None: field | None for plain, field in _FIELD_TYPES.items()}
 _DURATIONS = Scalar(
     "models or trace", lambda word: parse_choice(word, "source", ("models", "trace"))
 )
@@ -117,8 +118,6 @@ def app_entry(app: Callable[..., TaskGraph]) -> type[msgspec.Struct]:
     hints = get_type_hints(app)
     options: list[Any] = [("app", Annotated[str, _APP])]
     for name, parameter in inspect.signature(app).parameters.items():
-        optional = {plain | None: kind | None for plain, kind in _FORGIVING.items()}
-        kind = (_FORGIVING | optional).get(hints[name], hints[name])
         default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
-        options.append((name, kind, default))
+        options.append((name, _FIELD_TYPES.get(hints[name], hints[name]), default))
     return msgspec.defstruct(app.__name__, options, bases=(Entry,), kw_only=True)

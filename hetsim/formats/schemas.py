@@ -20,7 +20,7 @@ FILE_KINDS = {
 
 
 def json_schema(kind: str) -> dict[str, Any]:
-    """Parts whose struct depends on what they hold are checked in a second step, and added here."""
+    """Steps, workloads and inline platforms are validated apart, so their structs are added."""
     parts: list[Any] = []
     if kind == "graph":
         parts = [*STEPS]

@@ -9,12 +9,10 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.program import Action, Directive, Kernel, Task
 from hetsim.core.units import format_flops, format_size, format_time
 
-_DIGITS = 12
-
 
 @dataclass(frozen=True)
 class Totals:
-    """A task counts with its CPU time, else its least. Critical paths leave out all copies."""
+    """Work counts a task's CPU time, or else its shortest. Critical paths leave out all copies."""
 
     tasks: int
     edges: int
@@ -31,13 +29,11 @@ class Totals:
         if self.data:
             parts.append(f"{self.data:,} data of {format_size(self.size)} ({self.size:,} bytes)")
         if self.seconds:
-            work, path = (
-                format_time(t, _DIGITS - 3) for t in (self.seconds, self.critical_seconds)
-            )
+            work, path = (format_time(t, digits=9) for t in (self.seconds, self.critical_seconds))
             some = f" in the {self.timed:,} tasks with a time" if self.timed < self.tasks else ""
             parts.append(f"work {work}{some}, critical path {path}")
         if self.flops:
-            work, path = (format_flops(f, _DIGITS) for f in (self.flops, self.critical_flops))
+            work, path = (format_flops(f, digits=12) for f in (self.flops, self.critical_flops))
             parts.append(f"work {work}, critical path {path}")
         return "; ".join(parts)
 
@@ -61,9 +57,9 @@ def totals_of(graph: TaskGraph) -> Totals:
 
 
 def precedence(graph: TaskGraph) -> dict[int, list[int]]:
-    """What each task, wait and sync comes after, in an order that respects it.
+    """The predecessors of each task, wait and sync, with the keys in topological order.
 
-    Other directives are left out, and pass on what they wait for.
+    Any other directive is left out, and its successors take over its predecessors.
     """
     direct = predecessors(graph)
     found: dict[int, list[int]] = {}

@@ -1,6 +1,7 @@
 """Everything that a scenario can name, each with a line or two about it."""
 
 import inspect
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -38,11 +39,7 @@ def _description(path: Path) -> str:
 def _app(name: str) -> list[str]:
     app = find_app(name)
     options = [
-        option.name if option.default is option.empty else f"{option.name}: {_yaml(option.default)}"
-        for option in inspect.signature(app).parameters.values()
+        key if option.default is option.empty else f"{key}: {json.dumps(option.default)}"
+        for key, option in inspect.signature(app).parameters.items()
     ]
-    return [(app.__doc__ or "").partition("\n")[0], f"{{{', '.join(options)}}}"]
-
-
-def _yaml(default: object) -> str:
-    return {"True": "true", "False": "false", "None": "null"}.get(str(default), str(default))
+    return [(app.__doc__ or "").partition("\n")[0], f"{{{', '.join(options)}}}".replace('"', "")]

@@ -38,7 +38,7 @@ class CodeletEntry(Entry, kw_only=True):
 
 
 def read_codelets(node: Node) -> dict[str, UserCodelet]:
-    """From a validated mapping of CodeletEntry."""
+    """Reads a validated mapping of CodeletEntry."""
     return {str(entry.key): _codelet(entry) for entry in node}
 
 

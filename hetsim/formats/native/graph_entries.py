@@ -7,6 +7,7 @@ import msgspec
 from hetsim.core.graph import ELEMENT_SIZES
 from hetsim.core.program import COMMUTE, READ, REDUCE, SCRATCH, WRITE, Action
 from hetsim.formats.document.fields import (
+    NAME,
     Count,
     Flops,
     Integer,
@@ -20,7 +21,8 @@ from hetsim.formats.document.fields import (
     Time,
     parse_choice,
 )
-from hetsim.formats.document.validation import Entry, FileEntry
+from hetsim.formats.document.node import Node
+from hetsim.formats.document.validation import Entry, FileEntry, parse_all
 from hetsim.formats.native.loops import LoopEntry
 
 Names = Name | list[Name] | None
@@ -117,15 +119,22 @@ class LoopStep(Entry, kw_only=True):
     tasks: list[Any]
 
 
-class RegionStep(Entry, kw_only=True):
-    """A data region around its tasks, with OpenACC's clauses."""
-
-    name: Name | None = msgspec.field(default=None, name="region")
+class ClausesEntry(Entry, kw_only=True):
     copy: Names = None
     copyin: Names = None
     copyout: Names = None
     create: Names = None
     device: Name | None = None
+
+
+def read_clauses(node: Node) -> dict[str, Any]:
+    return {clause: parse_all(node[clause], NAME) for clause in CLAUSES}
+
+
+class RegionStep(ClausesEntry, kw_only=True):
+    """A data region around its tasks, with OpenACC's clauses."""
+
+    name: Name | None = msgspec.field(default=None, name="region")
     tasks: list[Any]
 
 

@@ -11,7 +11,7 @@ import msgspec
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
 from hetsim.core.limits import MAX_DATA, MAX_STEPS
-from hetsim.core.program import Action, Datum, Directive, Region, Step
+from hetsim.core.program import Action, Datum, Directive, Region
 from hetsim.formats.document import fields
 from hetsim.formats.document.node import Node, check_format
 from hetsim.formats.document.validation import (
@@ -24,7 +24,6 @@ from hetsim.formats.document.validation import (
 )
 from hetsim.formats.native.graph_entries import (
     ACTIONS,
-    CLAUSES,
     STEPS,
     DatumEntry,
     DirectiveEntry,
@@ -32,13 +31,13 @@ from hetsim.formats.native.graph_entries import (
     LoopStep,
     RegionStep,
     TaskEntry,
+    read_clauses,
 )
 from hetsim.formats.native.graph_steps import Prototype, StepReader
 from hetsim.formats.native.loops import (
     Indices,
     Loop,
     count_iterations,
-    has_placeholder,
     iterations,
     read_loops,
     substituted,
@@ -55,7 +54,7 @@ class _Entry:
     node: Node
     kind: type[msgspec.Struct]
     line: int
-    varies: bool = False  # it names a loop's index
+    varies: bool = False  # whether the step uses the index of a loop
     loops: list[Loop] = field(default_factory=list)
     body: "Sequence[_Entry]" = ()
     prototype: Prototype | None = None
@@ -70,7 +69,12 @@ def graph_from(document: Node) -> TaskGraph:
     graph.infer_dependencies = settings.get("infer_dependencies", True)
     graph.model_names = {str(n.key): parse_all(n, fields.NAME) for n in document["model_names"]}
     program = _entries(document["tasks"], 0, in_loop=False)
-    _check_unrolled_size(program)
+    size = 0
+    for entry in program:
+        size += _unrolled_size(entry, {})
+        if size > MAX_STEPS:
+            problem = f"with its loops unrolled, the graph is past the limit of {MAX_STEPS:,} tasks"
+            raise entry.node.error(problem, "Use smaller loop counts.")
     for node in document["data"]:
         _declare(graph, node, temporary=settings.get("temporary", False))
     unroller = _Unroller(graph)
@@ -124,7 +128,7 @@ def _entries(steps: Node, depth: int, *, in_loop: bool) -> list[_Entry]:
             inner_depth = depth + max(len(entry.loops), 1)
             entry.body = _entries(node["tasks"], inner_depth, in_loop=in_loop or bool(entry.loops))
         else:
-            entry.varies = in_loop and has_placeholder(node.value)
+            entry.varies = in_loop and "$" in repr(node.value)
         entries.append(entry)
     return entries
 
@@ -140,17 +144,6 @@ def _kind_of(node: Node) -> type[msgspec.Struct]:
     if "tasks" in keys or "region" in keys:
         return RegionStep
     return TaskEntry if ACTIONS.keys().isdisjoint(keys) else DirectiveEntry
-
-
-def _check_unrolled_size(program: Sequence[_Entry]) -> None:
-    total = 0
-    for entry in program:
-        total += _unrolled_size(entry, {})
-        if total > MAX_STEPS:
-            raise entry.node.error(
-                f"with its loops unrolled, the graph is past the limit of {MAX_STEPS:,} tasks",
-                "Use smaller loop counts.",
-            )
 
 
 def _unrolled_size(entry: _Entry, indices: Indices) -> int:
@@ -171,14 +164,17 @@ def _has_constant_size(entry: _Entry) -> bool:
 
 
 class _Unroller:
-    """An id that a loop repeats stands for its latest step so far, or else for its first."""
+    """Appends the entries to a graph, repeating the bodies of loops.
+
+    In `after`, an id that a loop repeats means its latest step so far, or else its first.
+    """
 
     def __init__(self, graph: TaskGraph) -> None:
         self.graph = graph
         self.reader = StepReader(graph)
         self.first: dict[str, tuple[int, _Entry]] = {}
         self.latest: dict[str, int] = {}
-        self.ahead: list[tuple[Step, str, Node]] = []  # each `after` that names a later step
+        self.ahead: list[tuple[int, str, Node]] = []  # each `after` that names a later step
 
     def emit(self, entries: Sequence[_Entry], indices: Indices) -> None:
         for entry in entries:
@@ -197,9 +193,7 @@ class _Unroller:
         node = entry.node
         if indices:
             node = node.holding(substituted(node.value | {"tasks": None}, indices))
-        clauses: dict[str, Any] = {
-            clause: parse_all(node[clause], fields.NAME) for clause in CLAUSES
-        }
+        clauses = read_clauses(node)
         for clause, patterns in clauses.items():
             with node[clause].blamed():
                 for pattern in patterns:
@@ -221,10 +215,9 @@ class _Unroller:
         make, name, after = entry.prototype
         step = make()
         step.name, step.line = name, entry.line
+        step.after = tuple([self.latest[other] for other in after if other in self.latest])
         index = self.graph.append(step)
-        if after:
-            step.after = tuple(self.latest[other] for other in after if other in self.latest)
-            self.ahead += [(step, other, entry.node) for other in after if other not in self.latest]
+        self.ahead += [(index, other, entry.node) for other in after if other not in self.latest]
         if name:
             owner = self.first.setdefault(name, (index, entry))[1]
             if owner is not entry:
@@ -233,8 +226,10 @@ class _Unroller:
             self.latest[name] = index
 
     def resolve_later_steps(self) -> None:
-        for step, name, node in self.ahead:
+        for index, name, node in self.ahead:
             if name not in self.first:
                 problem = f"`after` names the unknown task '{name}'"
                 raise node["after"].error(problem, suggest(name, self.first))
+            step = self.graph.steps[index]
             step.after += (self.first[name][0],)
+            self.graph.steps[index] = step

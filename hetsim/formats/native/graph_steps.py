@@ -8,15 +8,7 @@ import msgspec
 
 from hetsim.core.errors import InputError
 from hetsim.core.graph import TaskGraph
-from hetsim.core.program import (
-    MODE_NAMES,
-    WRITE,
-    Action,
-    Directive,
-    Kernel,
-    Step,
-    Task,
-)
+from hetsim.core.program import MODE_NAMES, WRITE, Action, Directive, Kernel, Step, Task
 from hetsim.formats.document import fields
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import parse, parse_all, parse_each, scalars
@@ -36,8 +28,7 @@ class StepReader:
     def __init__(self, graph: TaskGraph) -> None:
         self.graph = graph
         self.kernels: dict[str, Kernel] = {}
-        self.modes: dict[tuple[int, ...], tuple[int, ...]] = {}
-        self.matching = cache(graph.matching)  # a pattern scans all data
+        self.matching = cache(graph.matching)  # Cached, since a pattern scans all the data.
 
     def task(self, node: Node) -> Prototype:
         data, modes = self._operands(node)
@@ -52,7 +43,6 @@ class StepReader:
                 raise node["resizes"].error(problem, f"Add '{name}' to `writes`.")
         given = node.value.get("priority") is not None
         priority = parse(node["priority"], fields.INTEGER) if given else 0
-        modes = self.modes.setdefault(modes, modes)
         return _prototype(node, partial(Task, kernel, data, modes, priority))
 
     def directive(self, node: Node) -> Prototype:
@@ -112,8 +102,8 @@ class StepReader:
 
     def _kernel(self, node: Node) -> Kernel:
         values = scalars(node, KernelEntry)
-        times = {key: _times(node[key]) for key in ("time", "recorded_time")}
-        if "codelet" not in values and not (times["time"] or values.get("flops")):
+        values |= {key: _times(node[key]) for key in ("time", "recorded_time")}
+        if "codelet" not in values and not (values["time"] or values.get("flops")):
             raise node.error(
                 "this task does not say what it runs",
                 "Give `codelet: NAME`, with `time: {cpu: 5 ms}` unless the platform has its model.",
@@ -122,8 +112,6 @@ class StepReader:
         resizes = parse_each(node["resizes"], fields.SIZE)
         return Kernel(
             **values,
-            time=times["time"],
-            recorded_time=times["recorded_time"],
             arguments=parse_all(node["arguments"], fields.REAL),
             resizes={self._index(name, node["resizes"]): size for name, size in resizes.items()},
         )

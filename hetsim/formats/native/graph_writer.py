@@ -4,16 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hetsim.core.graph import TaskGraph
-from hetsim.core.program import (
-    MODE_NAMES,
-    READ_WRITE,
-    Action,
-    Datum,
-    Directive,
-    Kernel,
-    Region,
-    Task,
-)
+from hetsim.core.program import MODE_NAMES, READ_WRITE, Action, Directive, Kernel, Region, Task
 from hetsim.formats.document import fields
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT
@@ -31,13 +22,16 @@ _KEY_OF = {action: key for key, action in reversed(ACTIONS.items())}
 
 
 def write_graph_file(graph: TaskGraph, path: str | Path) -> None:
-    """As JSON if the path ends in .json, else as YAML."""
+    """Writes JSON if the path ends in .json, and otherwise YAML."""
     document: dict[str, Any] = {"format": FORMAT, "name": graph.name}
     if not graph.infer_dependencies:
         document["infer_dependencies"] = False
     if graph.model_names:
         document["model_names"] = graph.model_names
-    document["data"] = {datum.name: _datum(datum) for datum in graph.data}
+    document["data"] = {
+        datum.name: written(datum, DatumEntry) | ({"shape": datum.shape} if datum.shape else {})
+        for datum in graph.data
+    }
     document["tasks"] = _program(graph)
     write_document(path, document)
 
@@ -56,10 +50,6 @@ def unique_ids(graph: TaskGraph) -> list[str]:
         seen.add(name)
         ids.append(name)
     return ids
-
-
-def _datum(datum: Datum) -> dict[str, Any]:
-    return written(datum, DatumEntry) | ({"shape": datum.shape} if datum.shape else {})
 
 
 def _program(graph: TaskGraph) -> list[dict[str, Any]]:
@@ -109,7 +99,7 @@ def _directive(graph: TaskGraph, step: Directive) -> dict[str, Any]:
 
 
 def _operands(graph: TaskGraph, task: Task) -> dict[str, Any]:
-    """As `reads` and `writes` if these give the same operands in the same order."""
+    """Uses `reads` and `writes` where they keep the operands' order, and otherwise `operands`."""
     operands = [(graph.data[d].name, mode) for d, mode in zip(task.data, task.modes, strict=True)]
     lists = {
         key: [name for name, m in operands if m == mode or (m == READ_WRITE and mode < READ_WRITE)]

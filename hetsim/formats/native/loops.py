@@ -49,7 +49,7 @@ class Loop:
 
 
 def read_loops(node: Node) -> list[Loop]:
-    """From `1000`, `{i: 8}` or `{i: 8, j: [i + 1, 8]}`, outermost first."""
+    """Reads `1000`, `{i: 8}` or `{i: 8, j: [i + 1, 8]}`, outermost first."""
     if not isinstance(node.value, dict):
         return [] if node.value is None else [Loop("", "0", _count(node), node)]
     loops = []
@@ -93,7 +93,7 @@ def iterations(loops: list[Loop], indices: Indices) -> Iterator[Indices]:
 def count_iterations(
     loops: list[Loop], indices: Indices, body: int | Callable[[Indices], int], limit: int
 ) -> int:
-    """The sum of `body` over the iterations, each worth 1 or more, or any number past `limit`."""
+    """Sums `body` over the iterations, counting at least 1 each, and stops once past `limit`."""
     if not loops:
         return max(body if isinstance(body, int) else body(indices), 1)
     loop, inner = loops[0], loops[1:]
@@ -108,14 +108,6 @@ def count_iterations(
         if total > limit:
             break
     return total
-
-
-def has_placeholder(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any("$" in key or has_placeholder(part) for key, part in value.items())
-    if isinstance(value, list):
-        return any(map(has_placeholder, value))
-    return isinstance(value, str) and "$" in value
 
 
 def substituted(value: Any, indices: Indices) -> Any:
@@ -145,7 +137,7 @@ def evaluate(expression: str, indices: Indices) -> int:
 
 @lru_cache(maxsize=4096)
 def _compiled(expression: str) -> Callable[[Indices], int]:
-    """Python only parses it: nothing in a graph file is ever run."""
+    """Python only parses the expression, so that nothing in a graph file is ever run."""
     try:
         if len(expression) > _LONGEST_EXPRESSION or "#" in expression:
             raise SyntaxError

@@ -25,14 +25,13 @@ from hetsim.formats.document.validation import (
     Entry,
     FileEntry,
     parse,
-    parse_all,
     parse_each,
     scalars,
     validate,
     validate_file,
 )
 from hetsim.formats.native.codelet_entry import CodeletEntry, read_codelets
-from hetsim.formats.native.graph_entries import CLAUSES
+from hetsim.formats.native.graph_entries import ClausesEntry, read_clauses
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime
 
 MAX_REPEATS = 10_000
@@ -46,15 +45,10 @@ class UseEntry(Entry, kw_only=True):
     gpu_memory: Memory | None = None
 
 
-class SpanEntry(Entry, kw_only=True):
+class SpanEntry(ClausesEntry, kw_only=True):
     """A data region from the task `first` to the task `last`; each is an id or a codelet."""
 
     name: Name | None = None
-    copy: Name | list[Name] | None = None
-    copyin: Name | list[Name] | None = None
-    copyout: Name | list[Name] | None = None
-    create: Name | list[Name] | None = None
-    device: Name | None = None
     first: Name | None = None
     last: Name | None = None
 
@@ -105,7 +99,7 @@ def check_scenario(document: Node) -> None:
 
 
 def scenario_from(document: Node, platform: Platform, graph: TaskGraph) -> Scenario:
-    """From a document that has passed `check_scenario`."""
+    """Builds the scenario of a document that has passed `check_scenario`."""
     values = scalars(document, ScenarioFile)
     values.setdefault("name", Path(document.file).stem)
     values.pop("description", None)
@@ -165,8 +159,7 @@ def _datum_rule(node: Node) -> dict[str, Any]:
 def _span(node: Node) -> RegionSpan:
     values = scalars(node, SpanEntry)
     first, last = values.pop("first", ""), values.pop("last", "")
-    values |= {clause: parse_all(node[clause], fields.NAME) for clause in CLAUSES}
-    return RegionSpan(Region(**values), first, last)
+    return RegionSpan(Region(**values, **read_clauses(node)), first, last)
 
 
 def read_schedulers(node: Node) -> tuple[SchedulerChoice, ...]:
