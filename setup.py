@@ -15,12 +15,12 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 HOT_MODULES = {
-    "core": "dependencies",
-    "runtime": "machine job replicas memory copy_engine data log directives dispatcher worker "
-    "prefetch scheduler recording",
-    "planning": "plan planner",
+    "core": "steps queues dependencies",
+    "planning": "plan program_builder",
+    "runtime": "machine log tasks task_queue scheduler dispatcher worker",
+    "runtime/data": "replicas channels memory coherence prefetch copy_engine directives manager",
     "simulation": "clock contention sharing streams machine",
-    "schedulers": "queues eager lottery stealing dmda",
+    "schedulers": "eager stealing dmda",
     "analysis": "longest_path",
 }
 BUNDLED = ("platforms", "traces", "scenarios")

@@ -48,10 +48,7 @@ def lower_bounds(timeline: Timeline) -> Bounds:
         seconds = np.minimum(seconds, _observed_means(timeline, observed))
     found = (
         longest_path(
-            durations.tolist(),
-            steps.predecessor_offsets.tolist(),
-            steps.predecessors.tolist(),
-            (steps.action == Action.WAIT).tolist(),
+            durations, steps.predecessor_offsets, steps.predecessors, steps.action == Action.WAIT
         ),
         area_bound(
             seconds, np.bincount(classes, minlength=len(seconds)), workers_per_node(timeline)
@@ -66,7 +63,9 @@ def _observed_means(timeline: Timeline, observed: Floats) -> Floats:
     """By class and node; infinite where no such task ran."""
     tasks = timeline.tasks
     shape = (len(timeline.classes), len(timeline.nodes))
-    cells = timeline.steps.task_class[tasks] * shape[1] + step_nodes(timeline)[tasks]
+    cells = (
+        timeline.steps.task_class[tasks].astype(np.int64) * shape[1] + step_nodes(timeline)[tasks]
+    )
     counts = np.bincount(cells, minlength=shape[0] * shape[1])
     means = np.full(len(counts), np.inf)
     np.divide(totals(cells, observed[tasks], len(counts)), counts, out=means, where=counts > 0)

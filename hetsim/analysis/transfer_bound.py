@@ -16,8 +16,9 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 
 @dataclass(frozen=True)
 class _Reads:
-    """The reads by tasks that cannot run where the value is. Places are bit sets of nodes."""
+    """The reads by tasks that cannot run where the value is. A place is a row of `places`."""
 
+    places: Flags  # distinct sets of nodes, a row each
     value: Ints  # equal for reads of one version of one datum, which are adjacent
     size: Floats
     made_on: Ints
@@ -28,61 +29,68 @@ def transfer_bound(timeline: Timeline, can_run: Flags) -> float:
     """`can_run` goes by class and node."""
     if can_run.all() or not len(timeline.steps.operand_datum):
         return 0.0
-    bits = 1 << np.arange(len(timeline.nodes), dtype=np.int64)
-    everywhere, gpus = int(bits.sum()), int(bits[gpu_nodes(timeline)].sum())
-    reads = _remote_reads(timeline, can_run @ bits, gpus)
+    gpus = gpu_nodes(timeline)
+    reads = _remote_reads(timeline, can_run, gpus)
     if not len(reads.value):
         return 0.0
-    lone = bits.tolist()
+    lone = np.identity(len(gpus), dtype=bool)
+    routes = np.array(list(timeline.network.routes)).reshape(-1, 2)
     bound = 0.0
-    for inside in dict.fromkeys([gpus, everywhere - gpus, *lone, *(everywhere - b for b in lone)]):
-        entering = np.flatnonzero((reads.made_on & inside == 0) & (reads.read_on & ~inside == 0))
+    for inside in np.unique([gpus, ~gpus, *lone, *~lone], axis=0):
+        is_outside, is_inside = ~(reads.places @ inside), ~(reads.places @ ~inside)
+        entering = np.flatnonzero(is_outside[reads.made_on] & is_inside[reads.read_on])
         once = entering[np.diff(reads.value[entering], prepend=-1) != 0]
         if len(once):
-            bound = max(bound, _time_to_enter(timeline, inside, float(reads.size[once].sum())))
+            crossing = routes[~inside[routes[:, 0]] & inside[routes[:, 1]]].tolist()
+            size = float(reads.size[once].sum())
+            bound = max(bound, _time_to_enter(timeline, inside, crossing, size))
     return bound
 
 
-def _remote_reads(timeline: Timeline, places_by_class: Ints, gpus: int) -> _Reads:
-    steps, data = timeline.steps, timeline.data
+def _remote_reads(timeline: Timeline, can_run: Flags, gpus: Flags) -> _Reads:
+    steps, data, count = timeline.steps, timeline.data, len(gpus)
+    # The first places are the single nodes. Then come anywhere, the hosts, and the classes' own.
+    anywhere, on_hosts = count, count + 1
+    distinct, place_of_class = np.unique(can_run, axis=0, return_inverse=True)
+    places = np.vstack([np.identity(count, dtype=bool), gpus | ~gpus, ~gpus, distinct])
+
     step = owners(steps.operand_offsets)
     accesses = np.flatnonzero(steps.task_class[step] >= 0)
     # By start, not by position: a trace's tasks are ordered by their recorded dependencies alone.
     accesses = accesses[np.lexsort((steps.start[step[accesses]], steps.operand_datum[accesses]))]
     datum, mode = steps.operand_datum[accesses], steps.operand_mode[accesses]
     step = step[accesses]
-    read_on = places_by_class[steps.task_class[step]]
+    read_on = (place_of_class.ravel() + count + 2)[steps.task_class[step]]
 
     nodes = {node.name: index for index, node in enumerate(timeline.nodes)}
-    homes = np.array([1 << nodes.get(d.home, 0) if d.initialized else -1 for d in data], np.int64)
+    homes = np.array([nodes.get(d.home, 0) if d.initialized else anywhere for d in data])
     # Which task of a commuting group or a reduction comes last is up to the schedule.
-    leaves_on = np.where(mode & (ANY_ORDER | REDUCE) != 0, -1, read_on)
+    leaves_on = np.where(mode & (ANY_ORDER | REDUCE) != 0, anywhere, read_on)
     writer = last_where(mode & (WRITE | REDUCE) != 0, datum)
     made_on = np.where(writer < 0, homes[datum], leaves_on[writer])
 
     changes = np.diff(writer, prepend=-2) != 0
     changes |= np.diff(datum, prepend=-1) != 0
     copied = np.array([d.policy == Policy.COPY_EVERY_KERNEL for d in data])[datum]
-    afresh = copied & (read_on & ~gpus == 0) & (made_on != -1)
-    made_on = np.where(copied & (writer >= 0) & (made_on != -1), ~gpus, made_on)
+    afresh = copied & ~(places @ ~gpus)[read_on] & (made_on != anywhere)
+    made_on = np.where(copied & (writer >= 0) & (made_on != anywhere), on_hosts, made_on)
     changes |= afresh & (np.diff(step, prepend=-1) != 0)
 
     sizes = np.array([d.size for d in data], dtype=np.float64)
     for _, resized, size in timeline.resizes:
         sizes[resized] = min(sizes[resized], size)
-    remote = ((mode == READ) | (mode == READ_WRITE)) & (made_on & read_on == 0)
+    overlap = places.astype(np.float32) @ places.T.astype(np.float32) > 0
+    remote = ((mode == READ) | (mode == READ_WRITE)) & ~overlap[made_on, read_on]
     return _Reads(
-        np.cumsum(changes)[remote], sizes[datum[remote]], made_on[remote], read_on[remote]
+        places, np.cumsum(changes)[remote], sizes[datum[remote]], made_on[remote], read_on[remote]
     )
 
 
-def _time_to_enter(timeline: Timeline, inside: int, size: float) -> float:
+def _time_to_enter(
+    timeline: Timeline, inside: Flags, crossing: list[list[int]], size: float
+) -> float:
     bandwidths = timeline.network.bandwidths
-    routes = [
-        route
-        for (source, destination), route in timeline.network.routes.items()
-        if inside >> destination & 1 and not inside >> source & 1
-    ]
+    routes = [timeline.network.routes[source, destination] for source, destination in crossing]
     if not routes or not all(route.resources for route in routes):
         return 0.0
     # Any choice of one resource from each route is a cut, and no flow exceeds a cut.
@@ -104,6 +112,6 @@ def _time_to_enter(timeline: Timeline, inside: int, size: float) -> float:
         return seconds
     # Real links may beat their calibration.
     copies = timeline.copies
-    entering = (inside >> copies.destination & 1 == 1) & (inside >> copies.source & 1 == 0)
+    entering = inside[copies.destination] & ~inside[copies.source]
     ends = np.minimum(copies.end[entering], timeline.makespan)
     return min(seconds, Cover(copies.start[entering], ends).length)

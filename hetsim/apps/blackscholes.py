@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import streaming_graph
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
-from hetsim.core.program import READ, WRITE, Kernel, Task
+from hetsim.core.program import READ, WRITE, Kernel
 
 RATE = 0.02
 VOLATILITY = 0.3
@@ -19,7 +19,7 @@ def blackscholes(tiles: int = 32, tile: int = 1024, dtype: str = "float32") -> T
         arguments=(RATE, VOLATILITY),
     )
     for block in zip(options, prices, strict=True):
-        tiled.graph.append(Task(kernel, block, (READ, WRITE)))
+        tiled.graph.steps.add_task(kernel, block, (READ, WRITE))
         for datum in block:
             tiled.release(datum)
     return tiled.graph

@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
-from hetsim.core.program import READ, READ_WRITE, Kernel, Task
+from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def cholesky(
@@ -29,14 +29,14 @@ def cholesky(
     graded = int(priorities)
     for k in range(tiles):
         urgency = 2 * tiles - 2 * k
-        graph.append(Task(potrf, (a[k][k],), one, graded * urgency))
+        graph.steps.add_task(potrf, (a[k][k],), one, graded * urgency)
         for m in range(k + 1, tiles):
-            graph.append(Task(trsm, (a[k][k], a[m][k]), two, graded * (urgency - m)))
+            graph.steps.add_task(trsm, (a[k][k], a[m][k]), two, graded * (urgency - m))
         tiled.release(a[k][k])
         for n in range(k + 1, tiles):
-            graph.append(Task(syrk, (a[n][k], a[n][n]), two, graded * (urgency - n)))
+            graph.steps.add_task(syrk, (a[n][k], a[n][n]), two, graded * (urgency - n))
             for m in range(n + 1, tiles):
                 operands = (a[m][k], a[n][k], a[m][n])
-                graph.append(Task(gemm, operands, three, graded * (urgency - m - n)))
+                graph.steps.add_task(gemm, operands, three, graded * (urgency - m - n))
             tiled.release(a[n][k])
     return graph

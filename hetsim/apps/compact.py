@@ -3,7 +3,7 @@
 from hetsim.apps.tiled import streaming_graph
 from hetsim.core.errors import InputError
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
-from hetsim.core.program import READ, WRITE, Datum, Kernel, Task
+from hetsim.core.program import READ, WRITE, Datum, Kernel
 
 
 def compact(
@@ -28,9 +28,9 @@ def compact(
             blocking=True,
             resizes={kept[block]: count * element},
         )
-        graph.append(Task(select, (values[block], kept[block]), (READ, WRITE)))
+        graph.steps.add_task(select, (values[block], kept[block]), (READ, WRITE))
         tiled.release(values[block])
-        graph.append(Task(add_up, (kept[block], total), (READ, WRITE)))
+        graph.steps.add_task(add_up, (kept[block], total), (READ, WRITE))
         tiled.release(kept[block])
     return graph
 

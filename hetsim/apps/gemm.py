@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
-from hetsim.core.program import READ, READ_WRITE, Kernel, Task
+from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def gemm(
@@ -20,6 +20,6 @@ def gemm(
             # Earlier chains come first, so that a tile of C is finished while it is resident.
             priority = tiles * tiles - (i * tiles + j) if priorities else 0
             for k in range(tiles):
-                graph.append(Task(kernel, (a[i][k], b[k][j], c[i][j]), modes, priority))
+                graph.steps.add_task(kernel, (a[i][k], b[k][j], c[i][j]), modes, priority)
             tiled.release(c[i][j])
     return graph

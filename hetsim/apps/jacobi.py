@@ -10,7 +10,7 @@ from hetsim.apps.tiled import check_options
 from hetsim.core.errors import InputError
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
 from hetsim.core.limits import MAX_STEPS, check_limit
-from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel, Policy, Task
+from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel, Policy
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def jacobi(
     iteration = _iteration(strips, error, size, ELEMENT_SIZES[dtype])
     for _ in range(iterations):
         for kernel, operands, modes in iteration:
-            graph.append(Task(kernel, operands, modes))
+            graph.steps.add_task(kernel, operands, modes)
     return graph
 
 

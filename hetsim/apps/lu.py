@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
-from hetsim.core.program import READ, READ_WRITE, Kernel, Task
+from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def lu(
@@ -29,15 +29,15 @@ def lu(
     for k in range(tiles):
         urgency = 3 * tiles - k
         rest = range(k + 1, tiles)
-        graph.append(Task(getrf, (a[k][k],), (READ_WRITE,), graded * (urgency - 2 * k)))
+        graph.steps.add_task(getrf, (a[k][k],), (READ_WRITE,), graded * (urgency - 2 * k))
         for i in rest:
-            graph.append(Task(trsm_ll, (a[k][k], a[k][i]), two, graded * (urgency - k - i)))
-            graph.append(Task(trsm_ru, (a[k][k], a[i][k]), two, graded * (urgency - k - i)))
+            graph.steps.add_task(trsm_ll, (a[k][k], a[k][i]), two, graded * (urgency - k - i))
+            graph.steps.add_task(trsm_ru, (a[k][k], a[i][k]), two, graded * (urgency - k - i))
         tiled.release(a[k][k])
         for i in rest:
             for j in rest:
                 operands = (a[i][k], a[k][j], a[i][j])
-                graph.append(Task(gemm, operands, three, graded * (urgency - i - j)))
+                graph.steps.add_task(gemm, operands, three, graded * (urgency - i - j))
         for i in rest:
             tiled.release(a[i][k])
             tiled.release(a[k][i])

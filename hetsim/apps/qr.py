@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
-from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel, Task
+from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel
 
 INNER_BLOCK = 128  # reflectors that are applied together
 
@@ -32,20 +32,20 @@ def qr(
         urgency = 3 * tiles - k
         rest = range(k + 1, tiles)
         t = factors(k, k)
-        graph.append(Task(geqrt, (a[k][k], t), (READ_WRITE, WRITE), graded * (urgency - 2 * k)))
+        graph.steps.add_task(geqrt, (a[k][k], t), (READ_WRITE, WRITE), graded * (urgency - 2 * k))
         for n in rest:
             operands = (a[k][k], t, a[k][n])
-            graph.append(
-                Task(unmqr, operands, (READ, READ, READ_WRITE), graded * (urgency - k - n))
+            graph.steps.add_task(
+                unmqr, operands, (READ, READ, READ_WRITE), graded * (urgency - k - n)
             )
         tiled.release(t)
         for m in rest:
             t = factors(m, k)
             modes = (READ_WRITE, READ_WRITE, WRITE)
-            graph.append(Task(tsqrt, (a[k][k], a[m][k], t), modes, graded * (urgency - k - m)))
+            graph.steps.add_task(tsqrt, (a[k][k], a[m][k], t), modes, graded * (urgency - k - m))
             for n in rest:
                 updated = (a[m][k], t, a[k][n], a[m][n])
-                graph.append(Task(tsmqr, updated, four, graded * (urgency - m - n)))
+                graph.steps.add_task(tsmqr, updated, four, graded * (urgency - m - n))
             tiled.release(a[m][k])
             tiled.release(t)
         for n in range(k, tiles):

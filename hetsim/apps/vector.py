@@ -2,7 +2,7 @@
 
 from hetsim.apps.tiled import check_options, streaming_graph
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
-from hetsim.core.program import READ, READ_WRITE, Kernel, Task
+from hetsim.core.program import READ, READ_WRITE, Kernel
 
 FACTOR = 0.999
 
@@ -21,7 +21,7 @@ def vector(
     multiply = Kernel("multiply", flops=cells, bytes_touched=3 * size)
     for _ in range(iterations):
         for x, w, y in blocks:
-            tiled.graph.append(Task(scale, (y,), (READ_WRITE,)))
-            tiled.graph.append(Task(add, (x, y), (READ, READ_WRITE)))
-            tiled.graph.append(Task(multiply, (w, y), (READ, READ_WRITE)))
+            tiled.graph.steps.add_task(scale, (y,), (READ_WRITE,))
+            tiled.graph.steps.add_task(add, (x, y), (READ, READ_WRITE))
+            tiled.graph.steps.add_task(multiply, (w, y), (READ, READ_WRITE))
     return tiled.graph

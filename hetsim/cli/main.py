@@ -89,7 +89,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.machinery import EXTENSION_SUFFIXES
 
-        file = import_module("hetsim.runtime.data").__file__ or ""
+        file = import_module("hetsim.runtime.worker").__file__ or ""
         build = "compiled" if file.endswith(tuple(EXTENSION_SUFFIXES)) else "plain Python"
         print(f"hetsim {__version__} ({build})")
         raise typer.Exit

@@ -1,6 +1,10 @@
 """The order that a program's accesses imply."""
 
+from collections.abc import Sequence
 from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i32
 
 from hetsim.core.errors import InputError
 from hetsim.core.graph import TaskGraph
@@ -15,23 +19,21 @@ class AccessHistory:
     Reads form a group, as do reductions and commuting writes; any other write is alone.
     """
 
-    __slots__ = ("current", "mode", "previous")
-
     def __init__(self) -> None:
         self.mode = 0
-        self.current: list[int] = []
-        self.previous: list[int] = []
+        self.current = vec[i32]()
+        self.previous = vec[i32]()
 
     def joins(self, mode: int) -> bool:
         return mode == self.mode and (mode == READ or mode & _SHAREABLE != 0)
 
-    def access(self, step: int, mode: int) -> list[int]:
+    def access(self, step: int, mode: int) -> vec[i32]:
         """Records an access and returns the steps that it waits for, possibly itself."""
         if self.joins(mode):
-            self.current.append(step)
+            self.current = append(self.current, step)
         else:
             self.previous = self.current
-            self.current = [step]
+            self.current = vec[i32]([step])
             self.mode = mode
         return self.previous
 
@@ -41,7 +43,7 @@ def predecessors(graph: TaskGraph) -> list[list[int]]:
     histories = [AccessHistory() for _ in graph.data]
     result: list[list[int]] = []
     for index, step in enumerate(graph.steps):
-        found = dict.fromkeys(step.after)
+        found: dict[int, None] = dict.fromkeys(step.after)
         if graph.infer_dependencies:
             for datum, mode in zip(step.data, step.modes, strict=True):
                 if mode != SCRATCH:
@@ -52,20 +54,20 @@ def predecessors(graph: TaskGraph) -> list[list[int]]:
     return result
 
 
-def topological_order(graph: TaskGraph) -> list[int]:
+def topological_order(graph: TaskGraph) -> Sequence[int]:
     """Program order, except that a step named by `after` moves ahead of the one that names it.
 
     Raises an InputError that spells out a cycle, if there is one.
     """
     count = len(graph.steps)
     in_order = True
-    for index, step in enumerate(graph.steps):
-        for other in step.after:
+    for index, after in graph.steps.after.items():
+        for other in after:
             if not 0 <= other < count:
                 problem = f"'{graph.name_of(index)}' comes after step {other}, which does not exist"
-                raise InputError(problem, graph.place_of(step))
+                raise InputError(problem, graph.place_of(graph.steps[index]))
             in_order = in_order and other < index
-    return list(range(count)) if in_order else _depth_first_order(graph)
+    return range(count) if in_order else _depth_first_order(graph)
 
 
 def _depth_first_order(graph: TaskGraph) -> list[int]:

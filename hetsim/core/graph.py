@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import SupportsFloat, SupportsInt
 
 from hetsim.core.errors import InputError, Place, suggest
-from hetsim.core.limits import MAX_DATA, MAX_STEPS, check_limit
+from hetsim.core.limits import MAX_DATA, check_limit
+from hetsim.core.memo import Memo
 from hetsim.core.program import READ, WRITE, Datum, Kernel, Step, Task
+from hetsim.core.steps import StepTable
 from hetsim.core.units import parse_size, parse_time
 
 ELEMENT_SIZES = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "uint8": 1}
@@ -18,7 +20,7 @@ class TaskGraph:
     def __init__(self, name: str = "graph") -> None:
         self.name = name
         self.data: list[Datum] = []
-        self.steps: list[Step] = []
+        self.steps = StepTable()
         self.file = ""
         # False where `after` is the whole truth, as in a recorded trace.
         self.infer_dependencies = True
@@ -26,6 +28,7 @@ class TaskGraph:
         self.model_names: dict[str, tuple[str, ...]] = {}
         # What to pass to `hetsim calibrate` to obtain this workload's models.
         self.calibrate_arguments = ""
+        self.planned = Memo()  # the parts of plans that were made of this graph
         self._data_by_name: dict[str, int] = {}
 
     def add_data(
@@ -91,11 +94,7 @@ class TaskGraph:
 
     def append(self, step: Step) -> int:
         """Adds a step and returns its index."""
-        index = len(self.steps)
-        if index >= MAX_STEPS:
-            check_limit(index + 1, MAX_STEPS, "tasks")
-        self.steps.append(step)
-        return index
+        return self.steps.append(step)
 
     def index_of(self, name: str) -> int:
         index = self._data_by_name.get(name)
@@ -121,7 +120,10 @@ class TaskGraph:
         return step.name or f"{step.kernel.codelet if isinstance(step, Task) else 'step'}#{index}"
 
     def place_of(self, step: Step) -> Place | None:
-        return Place(self.file, step.line) if self.file else None
+        return self.place_at(step.line)
+
+    def place_at(self, line: int) -> Place | None:
+        return Place(self.file, line) if self.file else None
 
 
 def _names(data: Sequence[str]) -> Sequence[str]:

@@ -4,11 +4,13 @@ from typing import Final
 
 from hetsim.core.errors import InputError, Place
 
-MAX_STEPS: Final = 5_000_000  # tasks and directives of a workload, with loops unrolled
-MAX_DATA: Final = 5_000_000
-MAX_EDGES: Final = 50_000_000
+MAX_STEPS: Final = 20_000_000  # tasks and directives of a workload, with loops unrolled
+MAX_DATA: Final = 20_000_000
+# These two keep the offsets into their columns well within 32 bits.
+MAX_OPERANDS: Final = 200_000_000
+MAX_EDGES: Final = 200_000_000
 MAX_WORKERS: Final = 4096
-MAX_MEMORIES: Final = 60  # hosts and GPUs; a datum's replicas then fit one machine word
+MAX_MEMORIES: Final = 1024  # hosts and GPUs together
 
 
 def check_limit(count: int, limit: int, what: str, place: Place | None = None) -> None:

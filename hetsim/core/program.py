@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Final
 
-# Access modes are bit sets and not an enum, since the runtime tests them for every operand.
+# Access modes are bit sets and not an enum, because the runtime tests them for every operand.
 READ: Final = 1
 WRITE: Final = 2
 READ_WRITE: Final = 3
@@ -51,6 +51,11 @@ class Action(IntEnum):
     ENTER = 8  # opens a data region
     EXIT = 9  # closes the innermost data region
     MERGE = 10  # gathers a reduction; the runtime inserts these itself
+
+
+# The engine compares these plain numbers for every step, since an enum's members are slow to read.
+TASK: Final = 0
+WAIT: Final = 7
 
 
 @dataclass(frozen=True)

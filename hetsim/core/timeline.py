@@ -1,10 +1,12 @@
 """What happened in one run, simulated or real, in columns. Analyses and reports read only this.
 
-Times are seconds from the program's start. An index of -1 means none.
+Times are seconds from the program's start. An index of -1 means none. Columns may be read-only,
+and integer ones as narrow as their values allow, so widen one before you multiply it.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from hetsim.core.network import Network
 from hetsim.core.program import Action, Datum
 
 Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+Ints = NDArray[np.integer[Any]]
 
 
 class Cause(IntEnum):
@@ -157,12 +159,12 @@ class Timeline:
     def bytes_moved(self) -> dict[str, int]:
         """By direction. h2h is listed only where there are several host memories."""
         on_gpu = np.array([node.is_gpu for node in self.nodes])
-        ends = 2 * on_gpu[self.copies.source] + on_gpu[self.copies.destination]
+        ends = on_gpu[self.copies.source] * np.int8(2) + on_gpu[self.copies.destination]
         codes = {"h2d": 1, "d2h": 2, "d2d": 3} | ({"h2h": 0} if (~on_gpu).sum() > 1 else {})
-        return {name: int(self.copies.size[ends == code].sum()) for name, code in codes.items()}
+        return {name: int(self.copies.size.sum(where=ends == n)) for name, n in codes.items()}
 
     def tasks_on(self) -> dict[str, int]:
         on_gpu = np.array([self.nodes[worker.node].is_gpu for worker in self.workers], dtype=bool)
-        workers = self.steps.worker[self.tasks]
+        workers = self.steps.worker[self.steps.action == Action.TASK]
         gpu = int(on_gpu[workers].sum())
         return {"cpu": len(workers) - gpu, "gpu": gpu}

@@ -14,7 +14,7 @@ from hetsim.core.program import SCRATCH, Datum, Kernel, Task
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_size
-from hetsim.runtime.job import Cost
+from hetsim.planning.plan import Cost
 
 
 class CostTable:

@@ -6,24 +6,25 @@ from hetsim.core.errors import InputError, listing, suggest, warn
 from hetsim.core.program import READ, WRITE, Action
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_size
-from hetsim.runtime.job import Cost
-from hetsim.runtime.memory import charged_size
-from hetsim.runtime.replicas import Handle
+from hetsim.planning.plan import Cost, PlannedData, charged_size
 
 
 class ManualData:
-    """Follows the program in order, and refuses what would go wrong. Errors have no place."""
+    """Follows the program in order, and refuses what would go wrong. The caller places errors."""
 
-    def __init__(self, handles: list[Handle], nodes: Sequence[NodeInfo], slab_size: int) -> None:
-        self.handles = handles
+    def __init__(self, data: PlannedData, nodes: Sequence[NodeInfo], slab_size: int) -> None:
+        self.data = data.data
+        self.homes = data.homes
         self.nodes = nodes
         self.slab_size = slab_size
-        self._fresh = {handle.index: handle.valid for handle in handles if handle.manual}
+        self._fresh: dict[int, int] = {}  # by datum, the nodes that hold its value, a bit each
         self._references: dict[tuple[int, int], int] = {}  # by datum and GPU
         self._held = [0] * len(nodes)
-        for datum, fresh in self._fresh.items():
-            if fresh and nodes[fresh.bit_length() - 1].is_gpu:
-                self.retain(datum, fresh.bit_length() - 1)
+        for index, (datum, start) in enumerate(zip(data.data, data.starts, strict=True)):
+            if datum.policy is not None and datum.policy.manual:
+                self._fresh[index] = 0 if start < 0 else 1 << start
+                if start >= 0 and nodes[start].is_gpu:
+                    self.retain(index, start)
 
     def gpu(self, name: str) -> int:
         gpus = {node.name: index for index, node in enumerate(self.nodes) if node.is_gpu}
@@ -37,7 +38,7 @@ class ManualData:
         """Counts a reference to a GPU buffer. True if it is the first, and so allocates."""
         count = self._references[datum, node] = self._references.get((datum, node), 0) + 1
         if count == 1:
-            self._held[node] += charged_size(self.handles[datum].allocation, self.slab_size)
+            self._held[node] += charged_size(self.data[datum].size, self.slab_size)
             gpu = self.nodes[node]
             if 0 < gpu.capacity < self._held[node]:
                 raise InputError(
@@ -58,13 +59,13 @@ class ManualData:
         if self._references[datum, node]:
             return False
         del self._references[datum, node]
-        self._held[node] -= charged_size(self.handles[datum].allocation, self.slab_size)
+        self._held[node] -= charged_size(self.data[datum].size, self.slab_size)
         self._fresh[datum] &= ~(1 << node)
         return True
 
     def copy(self, action: Action, datum: int, node: int) -> None:
         self._require(datum, node, "copied")
-        home = self.handles[datum].home
+        home = self.homes[datum]
         source, destination = (home, node) if action is Action.UPLOAD else (node, home)
         if self._fresh[datum] & (1 << source):
             self._fresh[datum] |= 1 << destination
@@ -80,7 +81,7 @@ class ManualData:
         able = [node for node in range(len(self.nodes)) if cost.nodes & (1 << node)]
         gpus = [node for node in able if self.nodes[node].is_gpu]
         holding = [n for n in gpus if any((d, n) in self._references for d, _ in operands)]
-        home = self.handles[operands[0][0]].home
+        home = self.homes[operands[0][0]]
         candidates = holding or ([home] if home in able else gpus or able)
         faults = {node: self._fault(task, operands, node) for node in candidates}
         node = next((node for node in candidates if faults[node] is None), candidates[0])
@@ -95,7 +96,7 @@ class ManualData:
         where = self.nodes[node]
         for datum, mode in operands:
             name = self._name(datum)
-            if (datum, node) not in self._references and node != self.handles[datum].home:
+            if (datum, node) not in self._references and node != self.homes[datum]:
                 return InputError(
                     f"task '{task}' uses '{name}', which is absent from {where.name}",
                     fix="Name it in a data region around the task, allocate and upload it first, "
@@ -115,8 +116,8 @@ class ManualData:
         stranded = [
             self._name(datum)
             for datum, fresh in self._fresh.items()
-            if fresh and not fresh >> self.handles[datum].home & 1
-            if not self.handles[datum].temporary
+            if fresh and not fresh >> self.homes[datum] & 1
+            if not self.data[datum].temporary
         ]
         if stranded:
             warn(f"the program never copies {listing(stranded)} back, so no time is counted for it")
@@ -130,4 +131,4 @@ class ManualData:
             )
 
     def _name(self, datum: int) -> str:
-        return self.handles[datum].datum.name
+        return self.data[datum].name

@@ -1,99 +1,212 @@
-"""A scenario made ready for one run, on any machine."""
+"""A scenario made ready to run on any machine. No run changes a plan, so many can share one."""
 
-from array import array
+from typing import Final
 
-from hetsim.core.errors import InputError, listing
-from hetsim.core.network import build_network
-from hetsim.core.platform import Device, Gpu
-from hetsim.core.program import Datum
+from librt.vecs import vec
+from mypy_extensions import i32, i64, u8
+
+from hetsim.core.errors import Place
+from hetsim.core.models import Estimate
+from hetsim.core.network import Network
+from hetsim.core.parameters import RuntimeParameters
+from hetsim.core.platform import Platform
+from hetsim.core.program import Action, Datum, Kernel, Task
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo, WorkerInfo
-from hetsim.core.units import format_size
-from hetsim.planning.policies import resolve_data
-from hetsim.runtime.job import Cost, Job
-from hetsim.runtime.memory import charged_size
-from hetsim.runtime.replicas import Handle
+
+NEVER: Final = float("inf")
+
+# The bits of a step's `flags`.
+SYNCHRONOUS: Final = 1  # the program submits nothing more until the step has ended
+COMMUTES: Final = 2
+LATE_OPERANDS: Final = 4  # some operands move only when the worker has nothing else in hand
+
+
+def charged_size(size: int, slab_size: int) -> int:
+    """What a buffer takes of a GPU's capacity, with its share of what a slab cannot use."""
+    return slab_size // (slab_size // size) if 0 < size * 8 <= slab_size else size
+
+
+class Cost:
+    """What a class of like tasks costs on each node. They cannot run where there is no estimate."""
+
+    def __init__(self, index: int, kernel: Kernel, estimates: list[Estimate | None]) -> None:
+        self.index = index
+        self.kernel = kernel
+        self.estimates = estimates
+        self.seconds = vec[float]([NEVER if e is None else e.seconds for e in estimates])
+        self.predicted = vec[float]([NEVER if e is None else e.predicted for e in estimates])
+        self.nodes = sum([1 << node for node, e in enumerate(estimates) if e is not None])
+        self.sole_node = -1  # set where the task itself allows only one node
+        # These repeat the kernel's fields, because compiled code reads a dataclass slowly.
+        self.blocking = kernel.blocking
+        self.asynchronous = kernel.asynchronous
+        self.argument_size = kernel.argument_size
+        self.resizes = list(kernel.resizes.items())
+
+
+NO_COST: Final = Cost(-1, Kernel(""), [])
+
+
+class ClassExample:
+    """The first task of a class, from which the class can be costed on another platform."""
+
+    def __init__(self, task: Task, data: list[Datum], room: int, name: str) -> None:
+        self.task = task
+        self.data = data
+        self.room = room  # what its buffers take of a GPU's memory
+        self.name = name
+
+
+class Move:
+    """What a directive does to a datum that the program moves itself."""
+
+    def __init__(self, node: int, size: int, cause: int) -> None:
+        self.node = node  # the GPU
+        self.size = size  # of the datum at this point of the program
+        self.cause = cause
+
+
+class Program:
+    """The steps in an order that agrees with their dependencies, with regions spelt out.
+
+    Step i has the operands from `operand_offsets[i]` up to `operand_offsets[i + 1]`, and its
+    predecessors and successors are found likewise.
+    """
+
+    def __init__(self) -> None:
+        self.action = vec[u8]()
+        self.task_class = vec[i32]()
+        self.priority = vec[i64]()
+        self.region = vec[i32]()
+        self.flags = vec[u8]()
+        self.line = vec[i32]()
+        self.names: list[str] = []
+        self.operand_offsets = vec[i32]([0])
+        self.operand_datum = vec[i32]()
+        self.operand_mode = vec[u8]()
+        self.predecessor_offsets = vec[i32]([0])
+        self.predecessors = vec[i32]()
+        self.successor_offsets = vec[i32]()
+        self.successors = vec[i32]()
+        self.moves: dict[int, Move] = {}
+        self.regions: list[str] = []
+        self.resizes: list[tuple[int, int, int]] = []  # a step, a datum and its new size
+        # For each class, an example, or the class that it narrows and the node that it is bound to.
+        self.classes: list[ClassExample | tuple[int, int]] = []
+
+    def operands(self, step: int) -> list[tuple[int, int]]:
+        """Each operand's datum and mode."""
+        first: int = self.operand_offsets[step]
+        end: int = self.operand_offsets[step + 1]
+        return list(zip(self.operand_datum[first:end], self.operand_mode[first:end], strict=True))
+
+    def data_of(self, step: int) -> list[int]:
+        first: int = self.operand_offsets[step]
+        end: int = self.operand_offsets[step + 1]
+        return list(self.operand_datum[first:end])
+
+    def predecessors_of(self, step: int) -> list[int]:
+        first: int = self.predecessor_offsets[step]
+        end: int = self.predecessor_offsets[step + 1]
+        return list(self.predecessors[first:end])
+
+    def successors_of(self, step: int) -> list[int]:
+        first: int = self.successor_offsets[step]
+        end: int = self.successor_offsets[step + 1]
+        return list(self.successors[first:end])
+
+
+class CopyEstimates:
+    """How long schedulers believe that a copy takes. They ignore what else is on its route."""
+
+    def __init__(self, network: Network, node_count: int, pessimism: float) -> None:
+        self._node_count = node_count
+        self._latency = vec[float]([NEVER] * (node_count * node_count))
+        self._time_per_byte = vec[float]([0.0] * (node_count * node_count))
+        for (source, destination), route in network.routes.items():
+            pair = source * node_count + destination
+            assumed = route.assumed_latency
+            self._latency[pair] = route.latency if assumed is None else assumed
+            bandwidth = route.assumed_bandwidth or network.bandwidth(route)
+            self._time_per_byte[pair] = pessimism / bandwidth
+
+    def direct(self, source: int, destination: int, size: int) -> float:
+        """Infinite where no route joins the two memories."""
+        pair = source * self._node_count + destination
+        return self._latency[pair] + size * self._time_per_byte[pair]
+
+    def seconds(self, source: int, destination: int, size: int) -> float:
+        """With no direct route, the copy goes through the first host."""
+        if source == destination or size == 0:
+            return 0.0
+        time = self.direct(source, destination, size)
+        if time == NEVER:
+            return self.seconds(source, 0, size) + self.seconds(0, destination, size)
+        return time
+
+
+class Layout:
+    """The part of a platform that a scenario uses. Nodes are memories: hosts first, then GPUs."""
+
+    def __init__(
+        self,
+        platform: Platform,
+        parameters: RuntimeParameters,
+        nodes: list[NodeInfo],
+        workers: list[WorkerInfo],
+    ) -> None:
+        self.platform = platform
+        self.parameters = parameters
+        self.nodes = nodes
+        self.workers = workers  # GPUs, then CPUs
+        self.host_count = len(platform.hosts)
+
+
+class PlannedData:
+    """The data, each with its home, its policy and its kind of host memory filled in."""
+
+    def __init__(self, data: list[Datum], starts: list[int], homes: list[int]) -> None:
+        self.data = data
+        self.starts = starts  # the node that holds the value at first, or -1 if it has none
+        self.homes = homes  # the host that it is written back to
 
 
 class Plan:
-    """The platform in use and the data. `planner.make_plan` adds the jobs."""
-
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        layout: Layout,
+        routing: tuple[Network, CopyEstimates],
+        data: PlannedData,
+        program: Program,
+        costs: list[Cost],
+    ) -> None:
         self.scenario = scenario
         self.seed = scenario.seed
-        try:
-            self.parameters = scenario.parameters()
-        except InputError as error:
-            raise error.at(scenario.place_of("runtime")) from None
-        try:
-            self.platform = scenario.platform.using(scenario.use)
-        except InputError as error:
-            raise error.at(scenario.place_of("use")) from None
-        self.network = build_network(self.platform)
-        self.nodes = [self._node(device) for device in self.platform.devices]
-        self.workers = self._workers()
-        self.data = resolve_data(scenario, self.platform)
-        self.handles = self._handles(self.data)
-        self.jobs: list[Job] = []
-        self.costs: list[Cost] = []
-        self.regions: list[str] = []
-        self.resizes: list[tuple[int, int, int]] = []
-        # Job i waits for predecessors[predecessor_offsets[i]:predecessor_offsets[i + 1]].
-        self.predecessor_offsets = array("q", [0])
-        self.predecessors = array("q")
+        self.platform = layout.platform
+        self.parameters = layout.parameters
+        self.nodes = layout.nodes
+        self.workers = layout.workers
+        self.host_count = layout.host_count
+        self.network, self.copy_estimates = routing
+        self.data = data.data
+        self.starts = data.starts
+        self.homes = data.homes
+        self.program = program
+        self.step_count: int = len(program.action)
+        self.costs = costs  # by class
 
-    def _node(self, device: Device) -> NodeInfo:
-        if not isinstance(device, Gpu):
-            return NodeInfo(device.name, device.kind, False, device.memory)
-        capacity = self.scenario.use.gpu_memory
-        if capacity is None and device.memory:
-            capacity = int(device.memory * self.parameters.usable_memory)
-        if capacity == 0:
-            raise InputError(
-                f"too little memory: none of {device.name}'s is usable",
-                self.scenario.place_of("use"),
-                "Give it some, or leave the GPU out with `use: {gpus: 0}`.",
-            )
-        capacity = capacity or 0
-        slab_size = self.parameters.slab_size
-        data = self.scenario.graph.data
-        if 0 < slab_size < capacity and all(datum.size * 8 <= slab_size for datum in data):
-            capacity -= capacity % slab_size  # only whole slabs can be had
-        return NodeInfo(device.name, device.kind, True, capacity)
+    def cost(self, step: int) -> Cost:
+        task_class: int = self.program.task_class[step]
+        return NO_COST if task_class < 0 else self.costs[task_class]
 
-    def _workers(self) -> list[WorkerInfo]:
-        hosts = self.platform.hosts
-        workers = [WorkerInfo(g.name, len(hosts) + n) for n, g in enumerate(self.platform.gpus)]
-        cpu_nodes = [node for node, host in enumerate(hosts) for _ in range(host.workers)]
-        workers += [WorkerInfo(f"cpu{n}", node) for n, node in enumerate(cpu_nodes)]
-        if not workers:
-            raise InputError(
-                "this run has no worker",
-                self.scenario.place_of("use"),
-                "Use at least one CPU worker or one GPU.",
-            )
-        return workers
+    def codelet(self, step: int) -> str:
+        """A task's codelet, or the action of a directive."""
+        return self.cost(step).kernel.codelet or Action(self.program.action[step]).name.lower()
 
-    def _handles(self, data: list[Datum]) -> list[Handle]:
-        node_of = {node.name: index for index, node in enumerate(self.nodes)}
-        host_count = len(self.platform.hosts)
-        slab_size = self.parameters.slab_size
-        held = [0] * len(self.nodes)
-        handles: list[Handle] = []
-        for index, datum in enumerate(data):
-            start = node_of[datum.home]
-            handle = Handle(index, datum, start if start < host_count else 0, len(self.nodes))
-            if datum.initialized:
-                handle.valid = 1 << start
-                held[start] += charged_size(datum.size, 0 if start < host_count else slab_size)
-            handles.append(handle)
-        for node, size in zip(self.nodes, held, strict=True):
-            if 0 < node.capacity < size:
-                names = listing([datum.name for datum in data if datum.home == node.name], 4)
-                raise InputError(
-                    f"too little memory: {names} start in {node.name} and take "
-                    f"{format_size(size)}, but it holds {format_size(node.capacity)}",
-                    self.scenario.place_of("workload"),
-                    "Use less data, or a platform with more memory.",
-                )
-        return handles
+    def name(self, step: int) -> str:
+        return self.program.names[step] or f"{self.codelet(step)}#{step}"
+
+    def place(self, step: int) -> Place | None:
+        return self.scenario.graph.place_at(self.program.line[step])

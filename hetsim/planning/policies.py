@@ -1,16 +1,19 @@
 """Applies a scenario's data rules to its workload."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
-from hetsim.core.program import Action, Datum, Directive, Policy, Region, Task
+from hetsim.core.program import Action, Policy, Region, Task
 from hetsim.core.scenario import RegionSpan, Scenario
+from hetsim.planning.plan import PlannedData
 
 
-def resolve_data(scenario: Scenario, platform: Platform) -> list[Datum]:
-    """The graph's data, each with its home, policy and kind of host memory filled in."""
+def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
     graph, rules = scenario.graph, scenario.data
     try:
         policy_of = {i: v for key, v in rules.policy_of.items() for i in graph.matching(key)}
@@ -18,8 +21,8 @@ def resolve_data(scenario: Scenario, platform: Platform) -> list[Datum]:
         implied = _implied_policies(scenario)
     except InputError as error:
         raise error.at(scenario.place_of("data")) from None
-    memories = [device.name for device in platform.devices]
-    resolved = []
+    memories = {device.name: node for node, device in enumerate(platform.devices)}
+    planned = PlannedData([], [], [])
     for index, datum in enumerate(graph.data):
         if datum.home and datum.home not in memories:
             raise InputError(
@@ -31,22 +34,21 @@ def resolve_data(scenario: Scenario, platform: Platform) -> list[Datum]:
         if policy is None or not platform.gpus:  # as OpenACC does, fall back to the host
             policy = Policy.CACHED
         pinned = pinned_of.get(index, rules.pinned if datum.pinned is None else datum.pinned)
-        resolved.append(
-            replace(datum, home=datum.home or memories[0], policy=policy, pinned=pinned)
-        )
-    return resolved
+        home = datum.home or platform.hosts[0].name
+        node = memories[home]
+        planned.data.append(replace(datum, home=home, policy=policy, pinned=pinned))
+        planned.starts.append(node if datum.initialized else -1)
+        planned.homes.append(node if node < len(platform.hosts) else 0)
+    return planned
 
 
 def _implied_policies(scenario: Scenario) -> dict[int, Policy]:
     graph = scenario.graph
     implied: dict[int, Policy] = {}
     regions = [span.region for span in scenario.data.regions]
-    for step in graph.steps:
-        if isinstance(step, Directive):
-            if step.action is Action.ALLOCATE:
-                implied.update(dict.fromkeys(step.data, Policy.EXPLICIT))
-            elif step.region is not None:
-                regions.append(step.region)
+    regions += [region for *_, region in graph.steps.directive_kinds if region is not None]
+    for index in np.flatnonzero(np.asarray(graph.steps.action) == Action.ALLOCATE).tolist():
+        implied.update(dict.fromkeys(graph.steps[index].data, Policy.EXPLICIT))
     for region in dict.fromkeys(regions):
         implied.update(dict.fromkeys(clauses(graph, region), Policy.REGIONS))
     return implied
@@ -68,13 +70,13 @@ def clauses(graph: TaskGraph, region: Region) -> dict[int, tuple[bool, bool]]:
     return found
 
 
-def locate_spans(scenario: Scenario, order: list[int]) -> list[tuple[int, int, Region]]:
+def locate_spans(scenario: Scenario, order: Sequence[int]) -> list[tuple[int, int, Region]]:
     """The scenario's regions as first and last positions in `order`, outermost first."""
     spans = [(*_locate(scenario, order, span), span.region) for span in scenario.data.regions]
     return sorted(spans, key=lambda span: (span[0], -span[1]))
 
 
-def _locate(scenario: Scenario, order: list[int], span: RegionSpan) -> tuple[int, int]:
+def _locate(scenario: Scenario, order: Sequence[int], span: RegionSpan) -> tuple[int, int]:
     first = _positions(scenario, order, span.first)[0] if span.first else 0
     last = _positions(scenario, order, span.last)[-1] if span.last else len(order) - 1
     if last < first and order:
@@ -86,7 +88,7 @@ def _locate(scenario: Scenario, order: list[int], span: RegionSpan) -> tuple[int
     return first, last
 
 
-def _positions(scenario: Scenario, order: list[int], name: str) -> list[int]:
+def _positions(scenario: Scenario, order: Sequence[int], name: str) -> list[int]:
     steps = [scenario.graph.steps[index] for index in order]
     codelets = [step.kernel.codelet if isinstance(step, Task) else "" for step in steps]
     found = [n for n, step in enumerate(steps) if step.name == name]

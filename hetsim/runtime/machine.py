@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-if TYPE_CHECKING:
-    from hetsim.runtime.job import Job
-    from hetsim.runtime.replicas import Copy, Replica
-    from hetsim.runtime.worker import Worker
+from hetsim.planning.plan import Cost
 
 ASLEEP: Final = -1.0
 
@@ -20,7 +17,13 @@ class Thread:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.asleep = True
-        self.alerted = False  # something has happened since it last looked
+        self.alerted = False  # something has happened since the thread last looked
+        # A thread waits in one of the machine's lists at a time, which these fields link up.
+        self.earlier: Thread | None = None
+        self.later: Thread | None = None
+        self.resumes_at = 0.0
+        self.due = 0.0
+        self.ticket = 0
 
     def advance(self) -> float:
         """Acts until something takes time. Returns the seconds that it takes, or ASLEEP."""
@@ -35,6 +38,46 @@ class Thread:
     def sleep(self) -> float:
         self.asleep = True
         return ASLEEP
+
+
+class Launch:
+    """One task's kernel, on its way through a machine."""
+
+    def __init__(self, step: int, cost: Cost, worker: int, node: int, thread: Thread) -> None:
+        self.step = step
+        self.cost = cost
+        self.worker = worker
+        self.node = node
+        self.thread = thread
+        self.resizes = cost.resizes  # a real kernel may report other sizes than its plan has
+        self.start = 0.0
+        self.end = 0.0
+        self.has_ended = False
+
+    def ended(self) -> None:
+        self.has_ended = True
+        self.thread.wake()
+
+
+class Copy:
+    """Bytes on their way from one memory to another. A kernel's arguments have datum -1."""
+
+    def __init__(self, datum: int, destination: int, size: int, cause: int, step: int) -> None:
+        self.datum = datum
+        self.source = -1
+        self.destination = destination
+        self.size = size
+        self.cause = cause
+        self.step = step  # the task or directive that it is made for, or -1
+        self.pageable = False
+        self.requested = 0.0
+        self.start = 0.0
+        self.end = 0.0
+        self.staging = 0.0
+        self.pieces = 1
+
+    def ended(self) -> None:
+        raise NotImplementedError
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -53,22 +96,22 @@ class Machine:
         """Later, calls `thread.advance()` again and again until it returns ASLEEP."""
         raise NotImplementedError
 
-    def start_kernel(self, job: Job, worker: Worker) -> float:
-        """Queues a kernel behind the worker's others, and returns the host time of the call.
+    def start_kernel(self, launch: Launch) -> float:
+        """Queues a kernel behind its worker's others, and returns the host time of the call.
 
-        Once it has ended, sets `job.start` and `job.end` and calls `worker.kernel_ended(job)`.
+        Once the kernel has ended, the machine sets its `start` and `end` and calls `ended()`.
         """
         raise NotImplementedError
 
     def start_copy(self, copy: Copy) -> None:
         """Queues a copy behind the others between the same two memories.
 
-        Once it has ended, sets `copy.start` and `copy.end` and calls `copy.ended()`.
+        Once the copy has ended, the machine sets its `start` and `end` and calls `ended()`.
         """
         raise NotImplementedError
 
-    def allocate(self, replica: Replica) -> None:
+    def allocate(self, datum: int, node: int) -> None:
         """Provides a GPU buffer. The runtime has made room for it."""
 
-    def free(self, replica: Replica) -> None:
+    def free(self, datum: int, node: int) -> None:
         """Takes back a GPU buffer that no kernel or copy is using."""

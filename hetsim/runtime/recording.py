@@ -1,100 +1,63 @@
-"""Lays a finished run out in the timeline's columns."""
-
-from struct import Struct
-from typing import Any, Final
+"""Lays a finished run out as a timeline, which shares the columns of its plan and its logs."""
 
 import numpy as np
 
-from hetsim.core.timeline import Allocations, Copies, Floats, Ints, Steps, TaskClass, Timeline
-from hetsim.planning.plan import Plan
-from hetsim.runtime.job import TASK, Cost
-from hetsim.runtime.log import BUFFER_ROW, COPY_ROW, Log
-
-_STEP_ROW: Final = Struct("q" * 6 + "d" * 8)
+from hetsim.core.program import TASK
+from hetsim.core.timeline import Allocations, Copies, Steps, TaskClass, Timeline
+from hetsim.planning.plan import Cost, Plan
+from hetsim.runtime import log
 
 
-def record(plan: Plan, log: Log, scheduler: str, exact_durations: bool) -> Timeline:
-    steps = _steps(plan)
-    copies = _copies(log)
+def record(
+    plan: Plan,
+    step_log: log.StepLog,
+    copies: Copies,
+    allocations: Allocations,
+    scheduler: str,
+    exact_durations: bool,
+) -> Timeline:
+    steps = _steps(plan, step_log)
     return Timeline(
         scheduler=scheduler,
         nodes=tuple(plan.nodes),
         workers=tuple(plan.workers),
         network=plan.network,
         data=tuple(plan.data),
-        regions=tuple(plan.regions),
+        regions=tuple(plan.program.regions),
         classes=tuple([_task_class(cost) for cost in plan.costs]),
         steps=steps,
         copies=copies,
-        allocations=Allocations(*_columns(log.buffers, BUFFER_ROW)),
-        resizes=tuple(plan.resizes),
-        makespan=_latest(steps.end[steps.action == TASK]),
-        completion=max(_latest(steps.end), _latest(copies.end)),
+        allocations=allocations,
+        resizes=tuple(plan.program.resizes),
+        makespan=float(steps.end.max(initial=0.0, where=steps.action == TASK)),
+        completion=float(max(steps.end.max(initial=0.0), copies.end.max(initial=0.0))),
         exact_durations=exact_durations,
     )
 
 
-def _steps(plan: Plan) -> Steps:
-    rows = bytearray()
-    pack = _STEP_ROW.pack
-    operand_datum: list[int] = []
-    operand_mode: list[int] = []
-    names: list[str] = []
-    plan.jobs.reverse()
-    while plan.jobs:  # each job is freed as its row is written, which lowers the peak memory
-        job = plan.jobs.pop()
-        names.append(job.step.name)
-        began = job.start if job.faulted < 0 else job.faulted
-        rows += pack(
-            job.action,
-            job.cost.index,
-            job.worker,
-            job.priority,
-            job.region,
-            len(job.data),
-            job.submitted,
-            job.ready,
-            job.taken,
-            job.fetched,
-            began,
-            job.start - began,
-            job.end,
-            job.released,
-        )
-        operand_datum.extend(job.data)
-        operand_mode.extend(job.modes)
-    columns = _columns(rows, _STEP_ROW)
-    action, task_class, worker, priority, region, operand_count = columns[:6]
-    submitted, ready, taken, fetched, start, stall, end, released = columns[6:]
+def _steps(plan: Plan, step_log: log.StepLog) -> Steps:
+    program = plan.program
     return Steps(
-        action=action,
-        name=names,
-        task_class=task_class,
-        worker=worker,
-        priority=priority,
-        region=region,
-        submitted=submitted,
-        ready=ready,
-        taken=taken,
-        fetched=fetched,
-        start=start,
-        stall=stall,
-        end=end,
-        released=released,
-        operand_offsets=np.concatenate([_ints([0]), np.cumsum(operand_count)]),
-        operand_datum=_ints(operand_datum),
-        operand_mode=_ints(operand_mode),
-        predecessor_offsets=np.asarray(plan.predecessor_offsets),
-        predecessors=np.asarray(plan.predecessors),
+        action=np.asarray(program.action).view(np.int8),
+        name=program.names,
+        task_class=np.asarray(program.task_class),
+        worker=np.asarray(step_log.worker),
+        priority=np.asarray(program.priority),
+        region=np.asarray(program.region),
+        submitted=step_log.column(log.SUBMITTED),
+        ready=step_log.column(log.READY),
+        taken=step_log.column(log.TAKEN),
+        fetched=step_log.column(log.FETCHED),
+        start=step_log.column(log.START),
+        stall=log.mostly(0.0, plan.step_count, step_log.stalls),
+        end=step_log.column(log.END),
+        released=step_log.column(log.RELEASED),
+        operand_offsets=np.asarray(program.operand_offsets),
+        operand_datum=np.asarray(program.operand_datum),
+        operand_mode=np.asarray(program.operand_mode).view(np.int8),
+        predecessor_offsets=np.asarray(program.predecessor_offsets),
+        predecessors=np.asarray(program.predecessors),
     )
-
-
-def _copies(log: Log) -> Copies:
-    columns = _columns(log.copies, COPY_ROW)
-    by_end = np.argsort(Copies(*columns).end, kind="stable")  # a busy driver notices ends late
-    for column in columns:
-        column[:] = column[by_end]
-    return Copies(*columns)
 
 
 def _task_class(cost: Cost) -> TaskClass:
@@ -105,17 +68,3 @@ def _task_class(cost: Cost) -> TaskClass:
         tuple(["" if e is None else e.basis for e in cost.estimates]),
         tuple(["" if e is None else e.implementation for e in cost.estimates]),
     )
-
-
-def _ints(values: list[int]) -> Ints:
-    return np.fromiter(values, np.int64, len(values))
-
-
-def _columns(rows: bytearray, row: Struct) -> list[Any]:
-    """Views of the rows: copies would double the memory of a large run."""
-    table = np.frombuffer(rows, np.dtype([("", code) for code in row.format]))
-    return [table[name] for name in table.dtype.names or ()]
-
-
-def _latest(times: Floats) -> float:
-    return float(times.max(initial=0.0))

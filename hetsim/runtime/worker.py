@@ -5,67 +5,62 @@ from __future__ import annotations
 from typing import Final
 
 from hetsim.core.errors import RunError
-from hetsim.runtime.copy_engine import NOTHING_TO_DO, CopyEngine
+from hetsim.planning.plan import LATE_OPERANDS
+from hetsim.runtime import log
+from hetsim.runtime.data.manager import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.dispatcher import Dispatcher, Releaser
-from hetsim.runtime.job import Job
+from hetsim.runtime.machine import Launch, Thread
+from hetsim.runtime.tasks import READY, TAKEN, Task, Worker
 
-# One turn of a worker's loop.
-_PREPARE: Final = 0
+# The phases of one turn of a worker's loop.
+_PREPARE: Final = 0  # see whether the task in hand has its operands
 _LAUNCH: Final = 1
-_NOTICE: Final = 2
+_NOTICE: Final = 2  # see whether the oldest kernel has ended
 _RETIRE: Final = 3
-_PUSH: Final = 4
+_PUSH: Final = 4  # hand on the steps that have become ready
 _COPY: Final = 5
-_TAKE: Final = 6
+_TAKE: Final = 6  # ask the scheduler for another task
 
 
-class Worker(Releaser):
-    """A CPU core, or a GPU with its driver thread.
+class Job(Launch):
+    """A task in the hands of a worker."""
 
-    Schedulers may read `index`, `name`, `node` (the number of its memory), `is_gpu` and `idle`.
-    """
+    def __init__(self, task: Task, worker: Worker, thread: Thread, is_late: bool) -> None:
+        super().__init__(task.index, task._cost, worker.index, worker.node, thread)
+        self.task = task
+        self.access = task._access
+        self.is_late = is_late  # some operands move only when the pipeline is empty
+        self.awaits_turn = is_late  # and those have not been asked for yet
+        self.fetched = 0.0
+        self.faulted = -1.0  # when its page faults began, if it had any
+        self.following: Job | None = None  # the next one that its worker launched
 
-    def __init__(self, dispatcher: Dispatcher, index: int, name: str, node: int) -> None:
-        super().__init__(dispatcher)
-        parameters = dispatcher.parameters
-        self.data = dispatcher.data
-        self.index = index
-        self.name = name
-        self.node = node
-        self.node_bit = 1 << node
-        self.is_gpu = node >= self.data.host_count
-        self.idle = True  # it has room for a task, found none, and has not been called since
-        self.engine: CopyEngine | None = None
-        self.fetching: Job | None = None  # taken and not yet launched
-        self.launched: list[Job] = []
-        self._always_blocks = not self.is_gpu or parameters.pipeline_depth == 0
+
+class WorkerThread(Releaser):
+    """The thread of a CPU worker, or the one that drives a GPU."""
+
+    def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
+        super().__init__(dispatcher, worker)
+        parameters, is_gpu = dispatcher.plan.parameters, worker.is_gpu
+        self._worker = worker
+        self._data = dispatcher.data
+        self._engine = dispatcher.data.add_driver(self) if is_gpu else None
+        self._always_blocks = not is_gpu or parameters.pipeline_depth == 0
         self._depth = 1 if self._always_blocks else parameters.pipeline_depth
         self._launch_overhead = (
-            parameters.launch_overhead if self.is_gpu else parameters.cpu_launch_overhead
+            parameters.launch_overhead if is_gpu else parameters.cpu_launch_overhead
         )
-        self._poll_overhead = parameters.poll_overhead * (2 if self.is_gpu else 1)
+        self._poll_overhead = parameters.poll_overhead * (2 if is_gpu else 1)
         self._operand_overhead = parameters.operand_overhead
         self._retire_overhead = parameters.retire_overhead
-        self._backoff = 0.0 if self.is_gpu else parameters.idle_backoff
-        self._until_next_look = 0.0
         self._phase = _PREPARE
-        self._late_pending = False  # `fetching` has operands that are not yet asked for
+        self._fetching: Job | None = None  # taken, and not yet launched
+        self._oldest: Job | None = None  # the two ends of the list of launched jobs
+        self._newest: Job | None = None
+        self._launched = 0
         self._copying_out = False
-
-    def as_worker(self) -> Worker | None:
-        return self
-
-    def call(self) -> None:
-        """Tells an idle worker that the scheduler may have a task for it."""
-        if self.idle:
-            self.idle = False
-            if self._backoff:
-                self._until_next_look = self._backoff * self.dispatcher.races.random()
-            self.wake()
-
-    def kernel_ended(self, job: Job) -> None:
-        job.kernel_ended = True
-        self.wake()
+        worker._thread = self
+        worker._backoff = 0.0 if is_gpu else parameters.idle_backoff
 
     def advance(self) -> float:
         cost = 0.0
@@ -79,7 +74,7 @@ class Worker(Releaser):
                 cost = self._notice()
             elif phase == _RETIRE:
                 cost = self._retire()
-            elif self.unpushed:
+            elif self.unpushed.first is not None:
                 cost = self.push_next()
             elif phase == _PUSH:
                 self._phase = _COPY
@@ -96,118 +91,143 @@ class Worker(Releaser):
     def _prepare(self) -> float:
         self.alerted = False
         self._phase = _NOTICE
-        job = self.fetching
-        if job is None or job.missing:
+        job, now = self._fetching, self.machine.now
+        if job is None or job.access.missing:
             return 0.0
-        if self._late_pending or not job.late_operands:
-            job.fetched = job.fetched or self.machine.now
-        if self.launched and (self._late_pending or self._blocks(job)):
+        if job.awaits_turn or not job.is_late:
+            job.fetched = job.fetched or now
+        if self._launched and (job.awaits_turn or self._blocks(job)):
             return 0.0
-        if self._late_pending:
-            self._late_pending = False
-            self._fetch_late(job)
-            if job.missing:
+        if job.awaits_turn:
+            job.awaits_turn = False
+            has_unified = self._data.fetch(job.access, job.node, late=True)
+            if job.access.missing:
+                job.faulted = now if has_unified else -1.0
                 return 0.0
-        if job.late_operands and job.faulted < 0:
-            job.fetched = self.machine.now
-        self.data.acquire(job, self.node)
+        if job.is_late and job.faulted < 0:
+            job.fetched = now
+        self._data.acquire(job.access, job.node)
         self._phase = _LAUNCH
         return self._launch_overhead
 
-    def _fetch_late(self, job: Job) -> None:
-        self.data.fetch(job, self.node, late=True)
-        if job.missing and any(self.data.handles[datum].unified for datum in job.data):
-            job.faulted = self.machine.now
-
     def _launch(self) -> float:
-        job = self.fetching
+        job = self._fetching
         assert job is not None
-        self.fetching = None
-        if not self.launched:
-            self.dispatcher.scheduler.task_started(job, self)
-        self.launched.append(job)
+        self._fetching = None
+        if self._newest is None:
+            self._oldest = job
+            self.dispatcher.scheduler.task_started(job.task, self._worker)
+        else:
+            self._newest.following = job
+        self._newest = job
+        self._launched += 1
         self._phase = _NOTICE
-        return self.machine.start_kernel(job, self)
+        return self.machine.start_kernel(job)
 
     def _notice(self) -> float:
-        if self.launched:
-            job = self.launched[0]
-            if job.kernel_ended and not job.missing:
+        job = self._oldest
+        if job is not None:
+            if job.has_ended and not job.access.missing:
                 self._phase = _RETIRE
                 return 0.0 if self._copying_out else self._retire_overhead
-            if not job.kernel_ended and self._blocks(job):
+            if not job.has_ended and self._blocks(job):
                 return self.sleep()
         self._phase = _PUSH
         return 0.0
 
     def _retire(self) -> float:
-        job = self.launched[0]
+        job, worker = self._oldest, self._worker
+        assert job is not None
         self._phase = _PUSH
         if not self._copying_out:
-            self.data.copy_out(job, self.node)
-        self._copying_out = job.missing > 0
+            for datum, size in job.resizes:
+                self._data.resize(datum, size)
+            if job.is_late and worker.is_gpu:
+                self._data.copy_out(job.access)
+        self._copying_out = job.access.missing > 0
         if self._copying_out:
             return 0.0
-        self.launched.pop(0)
-        self._until_next_look = self._backoff
-        self.data.release(job, self.node)
+        following = self._oldest = job.following
+        self._launched -= 1
+        if following is None:
+            self._newest = None
+        worker._pause = worker._backoff
+        self._record(job)
+        self._data.release(job.access, job.node)
         scheduler = self.dispatcher.scheduler
-        scheduler.task_ended(job, self)
-        self.dispatcher.release(job, self)
-        if self.launched:
-            scheduler.task_started(self.launched[0], self)
-            self.alerted = self.alerted or self.launched[0].kernel_ended
-        elif self.fetching is not None:
-            self.alerted = True  # it may have been waiting for the pipeline to drain
+        scheduler.task_ended(job.task, worker)
+        self.dispatcher.release(job.step, self)
+        if following is not None:
+            scheduler.task_started(following.task, worker)
+            self.alerted = self.alerted or following.has_ended
+        elif self._fetching is not None:
+            self.alerted = True  # that job may have been waiting for the pipeline to drain
         return 0.0
 
+    def _record(self, job: Job) -> None:
+        steps = self.dispatcher.log
+        steps.mark(job.step, log.FETCHED, job.fetched)
+        steps.mark(job.step, log.START, job.start if job.faulted < 0 else job.faulted)
+        steps.mark(job.step, log.END, job.end)
+        if job.faulted >= 0:
+            steps.stalls[job.step] = job.start - job.faulted
+
     def _copy(self) -> float:
-        engine = self.engine
+        engine = self._engine
         if engine is not None:
             cost = engine.step()
             if cost != NOTHING_TO_DO:
                 return cost
-            if engine.holds_driver() and not self.unpushed:
-                return self.sleep()
-            if self.unpushed:
+            if self.unpushed.first is not None:
                 return 0.0
+            if engine.holds_driver():
+                return self.sleep()
         self._phase = _TAKE
         return 0.0
 
     def _take(self) -> float:
-        pause = self._until_next_look
+        worker = self._worker
+        pause = worker._pause
         if pause:
-            self._until_next_look = 0.0
+            worker._pause = 0.0
             return pause
         self._phase = _PREPARE
-        if self.fetching is None and len(self.launched) < self._depth:
-            job = self.dispatcher.scheduler.pop(self)
-            self.idle = job is None
-            if job is not None:
-                self._accept(job)
-                return self._operand_overhead * len(job.data) + self.dispatcher.settle()
+        if self._fetching is None and self._launched < self._depth:
+            task = self.dispatcher.scheduler.pop(worker)
+            worker.idle = task is None
+            if task is not None:
+                self._accept(task)
+                operands = task._access.end - task._access.first
+                return self._operand_overhead * operands + self.dispatcher.scheduling_time()
         return 0.0 if self.alerted else self.sleep()
 
-    def _accept(self, job: Job) -> None:
-        if job.worker >= 0 or job.waiting or not job.can_run_on(self):
-            why = "it cannot run there" if job.worker < 0 and not job.waiting else "it is not ready"
-            raise RunError(f"the scheduler gave task '{job.name}' to {self.name}, but {why}")
-        job.worker = self.index
-        job.taken = self.machine.now
-        self.fetching = job
-        self._late_pending = job.late_operands
-        self.data.fetch(job, self.node, late=False)
+    def _accept(self, task: Task) -> None:
+        worker, dispatcher, step = self._worker, self.dispatcher, task.index
+        if task._state != READY or not task.can_run_on(worker):
+            why = "it cannot run there" if task._state == READY else "it is not ready"
+            raise RunError(f"the scheduler gave task '{task.name}' to {worker.name}, but {why}")
+        task._state = TAKEN
+        dispatcher.log.worker[step] = worker.index
+        dispatcher.log.mark(step, log.TAKEN, self.machine.now)
+        job = Job(task, worker, self, dispatcher.program.flags[step] & LATE_OPERANDS != 0)
+        self._fetching = job
+        job.access.thread = self
+        self._data.fetch(job.access, job.node, late=False)
+        if job.cost.argument_size and worker.is_gpu:
+            self._data.fetch_arguments(job.access, job.node, job.cost.argument_size)
 
 
-class Mover(Releaser):
-    """Issues the copies into one host memory from the others."""
+class HostDriver(Releaser):
+    """Issues the copies into one host memory from the other hosts."""
 
-    engine: CopyEngine
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__(dispatcher, None)
+        self._engine: CopyEngine = dispatcher.data.add_driver(self)
 
     def advance(self) -> float:
         cost = 0.0
         while cost == 0.0:
-            cost = self.push_next() if self.unpushed else self.engine.step()
+            cost = self._engine.step() if self.unpushed.first is None else self.push_next()
             if cost == NOTHING_TO_DO:
-                cost = 0.0 if self.unpushed else self.sleep()
+                cost = self.sleep() if self.unpushed.first is None else 0.0
         return cost

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.scenario import SchedulerChoice
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
+from hetsim.scheduling import Scheduler, SchedulerContext
 
 ENTRY_POINTS = "hetsim.schedulers"
 

@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
+from math import ceil, inf
 from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from hetsim.core.errors import InputError
-from hetsim.runtime.job import NEVER, Job
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.worker import Worker
-from hetsim.schedulers.queues import Levels
+from hetsim.scheduling import (
+    Entry,
+    Fifo,
+    InputError,
+    PriorityQueue,
+    Scheduler,
+    SchedulerContext,
+    Task,
+    Worker,
+)
 
 # How many queued tasks the readiest is chosen from. StarPU looks at all of them, which makes a
 # pop as slow as the queue is long; see docs/schedulers.md for what the window changes.
 READY_WINDOW: Final = 64
-SORTED_READY_WINDOW: Final = 32  # its prefetches arrive in the order of its queue
+SORTED_READY_WINDOW: Final = 32  # less is enough, since prefetches follow a sorted queue's order
+
+
+class Booking:
+    """A task that has been given to a worker, with the time that was set aside for its inputs."""
+
+    def __init__(self, task: Task, transfer: float) -> None:
+        self.task = task
+        self.transfer = transfer
 
 
 class Account:
     """What the scheduler believes of one worker."""
 
-    def __init__(self, worker: Worker, by_priority: bool) -> None:
+    def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.queue = Levels(by_priority)
+        self.queue: PriorityQueue[Booking] = PriorityQueue()
+        self.taken: Fifo[Booking] = Fifo()  # those that it has popped and not yet started
+        self.unfinished = 0  # the tasks that are queued, taken or running
         self.free_at = 0.0  # when the work in hand ends
-        self.backlog = 0.0  # predicted work not yet begun
-        self.in_hand = 0.0  # predicted work begun and not ended
+        self.backlog = 0.0  # the predicted work that has not begun
+        self.in_hand = 0.0  # the predicted work that has begun and not ended
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -38,7 +54,7 @@ class Dmda(Scheduler):
         self.alpha = _number("alpha", alpha)
         self.beta = _number("beta", beta)
         self.counts_transfers = True
-        self.accounts = [Account(worker, self.sorts_by_priority()) for worker in self.workers]
+        self.accounts = [Account(worker) for worker in self.workers]
 
     @classmethod
     def picks_implementation(cls) -> bool:
@@ -47,23 +63,23 @@ class Dmda(Scheduler):
     def sorts_by_priority(self) -> bool:
         return False
 
-    def backlog_for(self, task: Job, account: Account) -> float:
+    def backlog_for(self, task: Task, account: Account) -> float:
         return account.backlog
 
-    def push(self, task: Job) -> None:
+    def push(self, task: Task) -> None:
         now = self.context.now
         best = self.accounts[0]
-        best_fitness = NEVER
+        best_fitness = inf
         best_transfer = transfer = duration = 0.0
         node = -1
         for account in self.accounts:
             worker = account.worker
-            if worker.node != node:  # workers of one memory stand together, and share these
+            if worker.node != node:  # the workers of one memory are adjacent, and share these times
                 node = worker.node
                 duration = task.predicted_time(worker)
-                if self.counts_transfers and duration != NEVER:
+                if self.counts_transfers and duration != inf:
                     transfer = self.context.predicted_transfer(task, worker)
-            if duration == NEVER:
+            if duration == inf:
                 continue
             available = max(account.free_at, now) + self.backlog_for(task, account)
             fitness = (
@@ -76,42 +92,47 @@ class Dmda(Scheduler):
         self.context.weighed(len(self.accounts))
         self.book(task, best, now + best_transfer)
 
-    def book(self, task: Job, account: Account, data_arrives: float) -> None:
+    def book(self, task: Task, account: Account, data_arrives: float) -> None:
         account.free_at = max(account.free_at, self.context.now)
-        task.booked_transfer = max(data_arrives - (account.free_at + account.backlog), 0.0)
-        account.backlog += task.booked_transfer + task.predicted_time(account.worker)
+        transfer = max(data_arrives - (account.free_at + account.backlog), 0.0)
+        account.backlog += transfer + task.predicted_time(account.worker)
+        account.unfinished += 1
         self.context.prefetch(task, account.worker)
-        account.queue.add(task)
+        account.queue.add(Booking(task, transfer), task.priority if self.sorts_by_priority() else 0)
         account.worker.call()
 
-    def wake_for(self, task: Job) -> None:
+    def wake_for(self, task: Task) -> None:
         """`book` has called the chosen worker."""
 
-    def position_to_take(self, account: Account) -> int:
-        return 0
+    def choose(self, first: Entry[Booking], worker: Worker) -> Entry[Booking]:
+        """The entry of a worker's queue that it takes next."""
+        return first
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         account = self.accounts[worker.index]
-        if account.queue.top is None:
+        first = account.queue.first()
+        if first is None:
             return None
-        task = account.queue.take(self.position_to_take(account))
-        self._begin(account, task.booked_transfer, task.booked_transfer)
-        return task
+        booking = account.queue.remove(self.choose(first, worker))
+        account.taken.add(booking)
+        self._begin(account, booking.transfer, booking.transfer)
+        return booking.task
 
-    def task_started(self, task: Job, worker: Worker) -> None:
-        duration = task.predicted_time(worker)
-        self._begin(self.accounts[worker.index], duration, duration - task.booked_transfer)
+    def task_started(self, task: Task, worker: Worker) -> None:
+        account, duration = self.accounts[worker.index], task.predicted_time(worker)
+        self._begin(account, duration, duration - account.taken.take().transfer)
 
     def _begin(self, account: Account, from_backlog: float, into_hand: float) -> None:
         account.backlog -= from_backlog
         account.in_hand += into_hand
         account.free_at = self.context.now + account.in_hand
 
-    def task_ended(self, task: Job, worker: Worker) -> None:
+    def task_ended(self, task: Task, worker: Worker) -> None:
         account = self.accounts[worker.index]
         account.in_hand -= task.predicted_time(worker)
-        if account.queue.top is None and worker.fetching is None and not worker.launched:
-            account.backlog = account.in_hand = 0.0  # or rounding would break ties among the idle
+        account.unfinished -= 1
+        if account.unfinished == 0:  # rounding errors must not break the ties among idle workers
+            account.backlog = account.in_hand = 0.0
         account.free_at = max(account.free_at, self.context.now + account.in_hand)
 
 
@@ -133,27 +154,28 @@ class Dmdar(Dmda):
     ) -> None:
         super().__init__(context, alpha, beta)
         default = SORTED_READY_WINDOW if self.sorts_by_priority() else READY_WINDOW
-        self.window = _number("window", default if window is None else window)
+        self.window = ceil(_number("window", default if window is None else window))
 
-    def position_to_take(self, account: Account) -> int:
+    def choose(self, first: Entry[Booking], worker: Worker) -> Entry[Booking]:
         """The task with the least data still to come, among those as urgent as the first."""
-        level = account.queue.top
-        assert level is not None
-        if level.length == 1:
-            return 0
-        urgency = level.tasks[0].priority
-        best = 0
+        if first.next is None:
+            return first
+        urgency = first.item.task.priority
+        best = first
         least = (-1, 0, 0)
-        for position, task in enumerate(level.tasks):
+        entry: Entry[Booking] | None = first
+        seen = 0
+        while entry is not None and (seen == 0 or seen < self.window):
+            task = entry.item.task
             if task.priority >= urgency:
-                invalid, not_started, unallocated = self.context.missing_bytes(task, account.worker)
+                invalid, not_started, unallocated = self.context.missing_bytes(task, worker)
                 if invalid == 0 and unallocated == 0:
-                    return position
+                    return entry
                 if least[0] < 0 or _less(invalid, not_started, unallocated, least):
-                    best = position
+                    best = entry
                     least = (invalid, not_started, unallocated)
-            if position + 1 >= self.window:
-                break
+            entry = entry.next
+            seen += 1
         return best
 
 
@@ -180,14 +202,14 @@ class Dmdasd(Dmdas):
         window: object = None,
     ) -> None:
         super().__init__(context, alpha, beta, window)
-        priorities = sorted({task.priority for task in context.tasks()}, reverse=True)
+        priorities = context.priorities()[::-1]
         self.rank = {priority: rank for rank, priority in enumerate(priorities, start=1)}
-        # Per worker, Fenwick trees over the ranks, of queued seconds and of queued tasks.
+        # Each worker has two Fenwick trees over the ranks: of queued seconds, and of queued tasks.
         self.seconds: list[dict[int, float]] = [{} for _ in self.workers]
         self.counts: list[dict[int, int]] = [{} for _ in self.workers]
         self.totals = [0] * len(self.workers)
 
-    def backlog_for(self, task: Job, account: Account) -> float:
+    def backlog_for(self, task: Task, account: Account) -> float:
         index = account.worker.index
         seconds, count = 0.0, 0
         rank = self.rank[task.priority] if self.totals[index] else 0
@@ -199,17 +221,17 @@ class Dmdasd(Dmdas):
             return account.in_hand
         return account.backlog if count == self.totals[index] else account.in_hand + seconds
 
-    def book(self, task: Job, account: Account, data_arrives: float) -> None:
+    def book(self, task: Task, account: Account, data_arrives: float) -> None:
         self._tally(task, account.worker, 1)
         super().book(task, account, data_arrives)
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         task = super().pop(worker)
         if task is not None:
             self._tally(task, worker, -1)
         return task
 
-    def _tally(self, task: Job, worker: Worker, sign: int) -> None:
+    def _tally(self, task: Task, worker: Worker, sign: int) -> None:
         seconds, counts = self.seconds[worker.index], self.counts[worker.index]
         self.totals[worker.index] += sign
         rank = self.rank[task.priority]

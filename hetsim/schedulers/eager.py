@@ -4,12 +4,15 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from hetsim.runtime.job import Job
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.worker import Worker
-from hetsim.schedulers.queues import SharedQueue
+from hetsim.scheduling import (
+    Scheduler,
+    SchedulerContext,
+    Task,
+    TaskQueue,
+    Worker,
+)
 
-# Idle workers that race for a task. With all of them, a push would cost as much as they are many.
+# At most this many idle workers race for a task. Waking all is slow on a wide machine.
 RACERS: Final = 32
 
 
@@ -17,16 +20,16 @@ RACERS: Final = 32
 class Eager(Scheduler):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
-        self.queue = SharedQueue(by_priority=False)
-        self.called_per_push = RACERS if context.plan.parameters.idle_backoff else 1
+        self.queue = TaskQueue(by_priority=False)
+        self.called_per_push = RACERS if context.parameters.idle_backoff else 1
 
-    def push(self, task: Job) -> None:
+    def push(self, task: Task) -> None:
         self.queue.add(task)
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         return self.queue.take_oldest(worker)
 
-    def wake_for(self, task: Job) -> None:
+    def wake_for(self, task: Task) -> None:
         to_call = self.called_per_push
         for worker in self.workers:
             if worker.idle and task.can_run_on(worker):
@@ -40,4 +43,4 @@ class Eager(Scheduler):
 class Prio(Eager):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
-        self.queue = SharedQueue(by_priority=True)
+        self.queue = TaskQueue(by_priority=True)

@@ -4,10 +4,13 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from hetsim.runtime.job import Job
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.worker import Worker
-from hetsim.schedulers.queues import SharedQueue
+from hetsim.scheduling import (
+    Scheduler,
+    SchedulerContext,
+    Task,
+    TaskQueue,
+    Worker,
+)
 
 # StarPU's fixed relative speeds of a core and of a CUDA device.
 _CPU_WEIGHT: Final = 0.5
@@ -18,17 +21,17 @@ _GPU_WEIGHT: Final = 13.33
 class Lottery(Scheduler):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
-        self.queues = [SharedQueue(by_priority=True) for _ in self.workers]
+        self.queues = [TaskQueue(by_priority=True) for _ in self.workers]
 
-    def push(self, task: Job) -> None:
+    def push(self, task: Task) -> None:
         able = [worker for worker in self.workers if task.can_run_on(worker)]
         weights = [_GPU_WEIGHT if worker.is_gpu else _CPU_WEIGHT for worker in able]
         winner = self.context.random.choices(able, weights)[0]
         self.queues[winner.index].add(task)
         winner.call()
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         return self.queues[worker.index].take_oldest(worker)
 
-    def wake_for(self, task: Job) -> None:
+    def wake_for(self, task: Task) -> None:
         """`push` has called the winner."""

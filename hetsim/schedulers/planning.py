@@ -8,13 +8,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from math import inf
 from typing import Final
 
-from hetsim.core.program import READ, REDUCE, WRITE, Action
-from hetsim.runtime.job import NEVER, TASK, Job
-from hetsim.runtime.scheduler import SchedulerContext
+from hetsim.scheduling import (
+    SchedulerContext,
+    Task,
+)
 
-_WAIT: Final = int(Action.WAIT)
 # Sums that agree on paper differ in their last bits. Closer than this, they tie.
 TOLERANCE: Final = 1e-9
 # Idle gaps tried per worker and task. Trying all would make a plan quadratic in its tasks.
@@ -33,18 +34,20 @@ class Problem:
     """The program as a graph of steps in a topological order. Lists of times go by node."""
 
     def __init__(self, context: SchedulerContext) -> None:
-        self.jobs = context.plan.jobs
+        self.steps = context.steps()
+        self._worker_on = {worker.node: worker for worker in context.workers}
+        self.is_task = [step.is_task for step in self.steps]
         self.worker_nodes = [worker.node for worker in context.workers]
-        nodes = range(len(context.plan.nodes))
+        nodes = range(len(context.memories()))
         self.workers_on = [self.worker_nodes.count(node) for node in nodes]
         self._latency = [[0.0 for _ in nodes] for _ in nodes]
         self._time_per_byte = [[0.0 for _ in nodes] for _ in nodes]
         self._mean_latency = self._mean_time_per_byte = 0.0
         self._probe_routes(context)
         self.incoming: list[list[Edge]] = []
-        self.outgoing: list[list[Edge]] = [[] for _ in self.jobs]
+        self.outgoing: list[list[Edge]] = [[] for _ in self.steps]
         self.initial: list[dict[int, int]] = []  # bytes that no task writes, by where they are
-        self._link_steps(context)
+        self._link_steps()
 
     def _probe_routes(self, context: SchedulerContext) -> None:
         """The means are over all pairs of workers, those that share a memory included."""
@@ -59,40 +62,31 @@ class Problem:
                 self._mean_latency += (one_byte - slope) * senders * receivers / pairs
                 self._mean_time_per_byte += slope * senders * receivers / pairs
 
-    def _link_steps(self, context: SchedulerContext) -> None:
-        plan = context.plan
-        sizes = [handle.size for handle in plan.handles]
-        writers = [-1] * len(sizes)
+    def _link_steps(self) -> None:
+        writers: dict[int, int] = {}
         held_by = -1  # the latest step that the program does not go on without
-        last_wait = 0
-        for job in self.jobs:
-            index = job.index
-            first, end = plan.predecessor_offsets[index], plan.predecessor_offsets[index + 1]
-            earlier = plan.predecessors[first:end].tolist() + ([held_by] if held_by >= 0 else [])
-            if job.action == _WAIT:
-                earlier += range(last_wait, index)
-                last_wait = index
-            if job.action == _WAIT or job.synchronous:
+        last_barrier = 0
+        for index, step in enumerate(self.steps):
+            earlier = [other.index for other in step.waits_for]
+            earlier += [held_by] if held_by >= 0 else []
+            if step.is_barrier:
+                earlier += range(last_barrier, index)
+                last_barrier = index
+            if step.is_barrier or step.is_synchronous:
                 held_by = index
             edges = {source: Edge(source, index) for source in earlier}
             initial: dict[int, int] = {}
-            operands = list(zip(job.data, job.modes, strict=True)) if job.action == TASK else []
-            for datum in dict.fromkeys([datum for datum, mode in operands if mode & READ]):
-                handle, writer = plan.handles[datum], writers[datum]
-                if handle.manual:
-                    continue
-                if writer >= 0:  # which also puts commuting tasks in program order
-                    edge = edges.setdefault(writer, Edge(writer, index))
-                    edge.size += sizes[datum]
+            operands = step.operands if self.is_task[index] else []
+            inputs = {each.datum: each for each in operands if each.reads and not each.manual}
+            for datum, operand in inputs.items():
+                if datum in writers:  # this edge also puts commuting tasks in program order
+                    edge = edges.setdefault(writers[datum], Edge(writers[datum], index))
+                    edge.size += operand.size
                     edge.data.append(datum)
-                elif handle.valid:
-                    home = handle.valid.bit_length() - 1
-                    initial[home] = initial.get(home, 0) + sizes[datum]
-            for datum, mode in operands:
-                if mode & (WRITE | REDUCE):
-                    writers[datum] = index
-            for datum, size in job.cost.resizes:
-                sizes[datum] = size
+                elif operand.valid_on:
+                    home = operand.valid_on[0]
+                    initial[home] = initial.get(home, 0) + operand.size
+            writers.update({operand.datum: index for operand in operands if operand.writes})
             self.incoming.append(list(edges.values()))
             self.initial.append(initial)
             for edge in edges.values():
@@ -100,17 +94,17 @@ class Problem:
 
     def duration(self, step: int, node: int) -> float:
         """Infinite where a task cannot run; zero for a directive."""
-        job = self.jobs[step]
-        if job.action != TASK:
+        if not self.is_task[step]:
             return 0.0
-        return job.cost.predicted[node] * job.estimate_factor if self.workers_on[node] else NEVER
+        worker = self._worker_on.get(node)
+        return inf if worker is None else self.steps[step].predicted_time(worker)
 
     def mean_duration(self, step: int) -> float:
         """Over the workers that can run it."""
         total, count = 0.0, 0
         for node, workers in enumerate(self.workers_on):
             duration = self.duration(step, node)
-            if duration != NEVER:
+            if duration != inf:
                 total += duration * workers
                 count += workers
         return total / count
@@ -137,12 +131,12 @@ class Problem:
                     heappush(ready, (-round(ranks[edge.target] / unit), edge.target))
 
 
-class Agenda:
+class FreeTime:
     """When one worker is free: in some gaps, and for good after its last task."""
 
     def __init__(self) -> None:
         self.gap_starts: list[float] = [0.0]
-        self.gap_ends: list[float] = [NEVER]
+        self.gap_ends: list[float] = [inf]
 
     def find(self, ready: float, duration: float) -> int:
         """The first gap that holds a task."""
@@ -166,10 +160,10 @@ class Schedule:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.worker = [-1] * len(problem.jobs)  # a directive has none
-        self.start = [0.0] * len(problem.jobs)
-        self.end = [0.0] * len(problem.jobs)
-        self._agendas = [Agenda() for _ in problem.worker_nodes]
+        self.worker = [-1] * len(problem.steps)  # a directive has none
+        self.start = [0.0] * len(problem.steps)
+        self.end = [0.0] * len(problem.steps)
+        self._free_time = [FreeTime() for _ in problem.worker_nodes]
 
     @property
     def makespan(self) -> float:
@@ -178,14 +172,14 @@ class Schedule:
     def place(self, step: int, outlook: list[float] | None = None, only: int = -1) -> None:
         """Where it ends first, counting each node's `outlook`; or on the `only` worker."""
         problem = self.problem
-        if problem.jobs[step].action != TASK:
+        if not problem.is_task[step]:
             self.start[step] = self.end[step] = self._ready(step, 0)
             return
-        best_score = NEVER
+        best_score = inf
         best_gap = 0
         node = -1
         ready = duration = ahead = 0.0
-        for worker in range(len(self._agendas)) if only < 0 else range(only, only + 1):
+        for worker in range(len(self._free_time)) if only < 0 else range(only, only + 1):
             if problem.worker_nodes[worker] != node:  # the workers of one memory stand together
                 node = problem.worker_nodes[worker]
                 duration = problem.duration(step, node)
@@ -193,16 +187,16 @@ class Schedule:
                 ahead = 0.0 if outlook is None else outlook[node]
             if ready + duration + ahead >= best_score:
                 continue
-            agenda = self._agendas[worker]
-            gap = agenda.find(ready, duration)
-            start = max(ready, agenda.gap_starts[gap])
+            free_time = self._free_time[worker]
+            gap = free_time.find(ready, duration)
+            start = max(ready, free_time.gap_starts[gap])
             if start + duration + ahead < best_score:
                 best_score = (start + duration + ahead) * (1 - TOLERANCE)
                 best_gap = gap
                 self.worker[step] = worker
                 self.start[step] = start
                 self.end[step] = start + duration
-        self._agendas[self.worker[step]].book(best_gap, self.start[step], self.end[step])
+        self._free_time[self.worker[step]].book(best_gap, self.start[step], self.end[step])
 
     def _ready(self, step: int, node: int) -> float:
         problem = self.problem
@@ -217,10 +211,10 @@ class Schedule:
             ready = max(ready, arrival)
         return ready
 
-    def turns(self) -> list[list[Job]]:
+    def turns(self) -> list[list[Task]]:
         """Each worker's tasks, in an order that agrees with all dependencies."""
-        turns: list[list[Job]] = [[] for _ in self._agendas]
+        turns: list[list[Task]] = [[] for _ in self._free_time]
         for step in sorted(range(len(self.worker)), key=lambda s: (self.start[s], self.end[s])):
             if self.worker[step] >= 0:
-                turns[self.worker[step]].append(self.problem.jobs[step])
+                turns[self.worker[step]].append(self.problem.steps[step])
         return turns

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
+from math import inf
 
 from mypy_extensions import mypyc_attr
 
-from hetsim.runtime.job import NEVER, Job
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.worker import Worker
 from hetsim.schedulers.planning import TOLERANCE, Problem, Schedule
+from hetsim.scheduling import (
+    Scheduler,
+    SchedulerContext,
+    Task,
+    Worker,
+)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -25,8 +29,8 @@ class Static(Scheduler):
         # A commuting task holds its data from the moment that it is ready, whatever the plan
         # says. Kept waiting for its turn, it could block a task that is planned before it.
         self._turns = [deque([t for t in ts if not t.commutes]) for ts in self.schedule.turns()]
-        self._out_of_turn: list[deque[Job]] = [deque() for _ in self.workers]
-        self._pushed = [False] * len(self.problem.jobs)
+        self._out_of_turn: list[deque[Task]] = [deque() for _ in self.workers]
+        self._pushed = [False] * len(self.problem.steps)
 
     @classmethod
     def picks_implementation(cls) -> bool:
@@ -36,28 +40,28 @@ class Static(Scheduler):
         """Places every step of `problem` in `schedule`."""
         raise NotImplementedError
 
-    def push(self, task: Job) -> None:
+    def push(self, task: Task) -> None:
         worker = self.workers[self.schedule.worker[task.index]]
         self._pushed[task.index] = True
         if task.commutes:
             self._out_of_turn[worker.index].append(task)
         self.context.prefetch(task, worker)
 
-    def wake_for(self, task: Job) -> None:
+    def wake_for(self, task: Task) -> None:
         self.workers[self.schedule.worker[task.index]].call()
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         if self._out_of_turn[worker.index]:
             return self._out_of_turn[worker.index].popleft()
         turns = self._turns[worker.index]
         return turns.popleft() if turns and self._pushed[turns[0].index] else None
 
-    def task_ended(self, task: Job, worker: Worker) -> None:
+    def task_ended(self, task: Task, worker: Worker) -> None:
         """Results leave at once, as the plan assumes, even for a task that still awaits others."""
         schedule = self.schedule
         edges = [edge for edge in self.problem.outgoing[task.index] if edge.data]
         for edge in sorted(edges, key=lambda edge: schedule.start[edge.target]):
-            reader = self.problem.jobs[edge.target]
+            reader = self.problem.steps[edge.target]
             for datum in edge.data:
                 self.context.send(datum, reader, self.workers[schedule.worker[edge.target]])
 
@@ -83,7 +87,7 @@ class Cpop(Static):
         nodes = problem.worker_nodes
         totals = [_total_duration(problem, path, node) for node in range(len(problem.workers_on))]
         favourite = min(range(len(nodes)), key=lambda worker: totals[nodes[worker]])
-        bound = {step for step in path if problem.duration(step, nodes[favourite]) != NEVER}
+        bound = {step for step in path if problem.duration(step, nodes[favourite]) != inf}
         for step in problem.by_rank(ranks):
             self.schedule.place(step, None, favourite if step in bound else -1)
 
@@ -105,7 +109,7 @@ class Peft(Static):
 
 def upward_ranks(problem: Problem) -> list[float]:
     """The longest way from the start of each step to the end of the program, in mean times."""
-    ranks = [0.0] * len(problem.jobs)
+    ranks = [0.0] * len(problem.steps)
     for step in reversed(range(len(ranks))):
         rest = [problem.mean_transfer(e) + ranks[e.target] for e in problem.outgoing[step]]
         ranks[step] = problem.mean_duration(step) + max(rest, default=0.0)
@@ -114,7 +118,7 @@ def upward_ranks(problem: Problem) -> list[float]:
 
 def downward_ranks(problem: Problem) -> list[float]:
     """The longest way from the start of the program to the start of each step."""
-    ranks = [0.0] * len(problem.jobs)
+    ranks = [0.0] * len(problem.steps)
     for step in range(len(ranks)):
         end = ranks[step] + problem.mean_duration(step)
         for edge in problem.outgoing[step]:
@@ -125,7 +129,7 @@ def downward_ranks(problem: Problem) -> list[float]:
 def optimistic_costs(problem: Problem) -> list[list[float]]:
     """By step and node: the least time from its end there to the end of the program."""
     nodes = range(len(problem.workers_on))
-    table = [[0.0 for _ in nodes] for _ in problem.jobs]
+    table = [[0.0 for _ in nodes] for _ in problem.steps]
     for step in reversed(range(len(table))):
         from_start = [table[step][node] + problem.duration(step, node) for node in nodes]
         least = min(from_start)
@@ -152,4 +156,4 @@ def _critical_path(problem: Problem, upward: list[float]) -> list[int]:
 def _total_duration(problem: Problem, path: list[int], node: int) -> tuple[int, float]:
     """How many of these steps a node cannot run, and how long it takes over the others."""
     durations = [problem.duration(step, node) for step in path]
-    return durations.count(NEVER), sum([seconds for seconds in durations if seconds != NEVER])
+    return durations.count(inf), sum([seconds for seconds in durations if seconds != inf])

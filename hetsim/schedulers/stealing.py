@@ -4,10 +4,13 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from hetsim.runtime.job import Job
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.worker import Worker
-from hetsim.schedulers.queues import SharedQueue
+from hetsim.scheduling import (
+    Scheduler,
+    SchedulerContext,
+    Task,
+    TaskQueue,
+    Worker,
+)
 
 # Idle workers of one memory that a push calls. StarPU calls them all, which on a very wide
 # machine makes each push cost as much as the machine is wide. A thief that succeeds calls more.
@@ -18,13 +21,13 @@ THIEVES_CALLED: Final = 32
 class WorkStealing(Scheduler):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
-        self.queues = [SharedQueue(by_priority=True) for _ in self.workers]
+        self.queues = [TaskQueue(by_priority=True) for _ in self.workers]
         self.queued = 0
         self.busy = [False] * len(self.workers)  # its last pop gave it a task
         self.next_victim = [0] * len(self.workers)
         self.last_dealt = 0
 
-    def push(self, task: Job) -> None:
+    def push(self, task: Task) -> None:
         owner = task.released_by
         while owner is None or not task.can_run_on(owner):
             self.last_dealt = (self.last_dealt + 1) % len(self.workers)
@@ -33,7 +36,7 @@ class WorkStealing(Scheduler):
         self.queued += 1
         owner.call()
 
-    def wake_for(self, task: Job) -> None:
+    def wake_for(self, task: Task) -> None:
         node = called = 0
         for worker in self.workers:
             if worker.idle:
@@ -42,7 +45,7 @@ class WorkStealing(Scheduler):
                 if called <= THIEVES_CALLED:
                     worker.call()
 
-    def pop(self, worker: Worker) -> Job | None:
+    def pop(self, worker: Worker) -> Task | None:
         task = self.queues[worker.index].take_oldest(worker)
         if task is None:
             victim = self.choose_victim(worker)
@@ -74,9 +77,9 @@ class WorkStealing(Scheduler):
 class LocalWorkStealing(WorkStealing):
     def __init__(self, context: SchedulerContext) -> None:
         super().__init__(context)
-        self.topology_known = context.plan.parameters.topology_known
+        self.topology_known = context.parameters.topology_known
         # A GPU's driver thread sits with the host memory that is nearest to the GPU.
-        hosts = range(len(context.plan.platform.hosts))
+        hosts = [memory.node for memory in context.memories() if not memory.is_gpu]
         self.socket = [
             min([(context.predicted_copy(2**20, host, worker.node), host) for host in hosts])[1]
             for worker in self.workers

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from heapq import heappush
 from typing import Any
 
 import simpy
 from simpy.events import NORMAL
 
 from hetsim.core.errors import RunError
-from hetsim.runtime.job import NEVER
+from hetsim.planning.plan import NEVER
 from hetsim.runtime.machine import Machine, Thread
-from hetsim.simulation.alarm import Alarm
 
 
 class Activity:
@@ -21,51 +21,76 @@ class Activity:
 
 
 class Timer:
-    """A SimPy event that resumes a thread or an activity. It is cancelled by clearing both."""
+    """A SimPy event that tells an activity. Clearing the activity cancels it.
 
-    def __init__(self, clock: Clock) -> None:
+    The event is scheduled again and again, because making one is most of what an event costs.
+    """
+
+    def __init__(self, clock: Clock, event: simpy.Event) -> None:
         self.clock = clock
-        self.event: Any = Alarm(clock.environment)
+        self.event: Any = event
         self.callbacks = [self.ring]
         self.time = 0.0
-        self.event_time = 0.0
-        self.thread: Thread | None = None
         self.activity: Activity | None = None
+        self.next_spare: Timer | None = None
 
     def ring(self, _event: object) -> None:
         self.clock.timer_rang(self)
 
 
 class Clock(Machine):
-    """Runs threads between SimPy's events.
+    """Kernels and copies are SimPy's events, and the host's threads run between them.
 
-    A thread's overheads are microseconds, and kernels last far longer, so most overheads end
-    before the next event. Time then moves on without one, in the very same order.
+    A thread's overheads are microseconds and come by the dozen for each task. As events they
+    would cost several times as much as all the rest, so threads wait in a short list of their own.
+    Both kinds of wait end in one order: by when they are due, and then by when they began.
     """
 
     def __init__(self, single_host_thread: bool) -> None:
         super().__init__()
-        self.environment = simpy.Environment()
-        self._schedule: Any = self.environment.schedule
-        self._peek: Any = self.environment.peek
+        self.host_slowness = 1.0  # busy CPU workers multiply every overhead by this
+        environment = simpy.Environment()
+        self._step: Any = environment.step
+        # SimPy's public `schedule` takes a delay from its own clock, which the threads have left
+        # behind, and `peek` does not tell how ties end. So its queue is used directly.
+        self._events: list[tuple[float, int, int, Any]] = environment._queue  # type: ignore[assignment]
+        self._unused_environment = simpy.Environment()
+        self._spare: Timer | None = None
+        self._tickets = 0
+        self._event_due = NEVER  # these two are those of the first event in the queue
+        self._event_ticket = 0
+        self._latest_due = 0.0  # of the wait that ended last; `now` may be ahead of it
+        self._next_wait_ends = NEVER
         self._single_host_thread = single_host_thread
-        self.host_slowness = 1.0  # what busy CPU workers multiply every overhead by
         self._host_busy = False
-        self._event_time = 0.0  # SimPy's own clock, which `now` may be ahead of
-        self._next_event = NEVER
-        self._runnable: list[Thread] = []
-        self._spare: list[Timer] = []
+        self._first_runnable: Thread | None = None
+        self._last_runnable: Thread | None = None
+        self._first_waiting: Thread | None = None
+        self._last_waiting: Thread | None = None
 
     def run(self) -> None:
         self._run_threads()
-        self.environment.run()
+        while self._end_next_wait():
+            self._run_threads()
 
     def resume(self, thread: Thread) -> None:
-        self._runnable.append(thread)
+        if self._last_runnable is None:
+            self._first_runnable = thread
+        else:
+            self._last_runnable.later = thread
+        self._last_runnable = thread
 
     def call_at(self, time: float, activity: Activity) -> Timer:
-        timer = self._set_timer(time)
+        timer = self._spare or Timer(self, self._unused_environment.timeout(0))
+        self._spare = timer.next_spare
+        timer.time = time
         timer.activity = activity
+        timer.event.callbacks = timer.callbacks
+        due = self._begin_wait(time)
+        heappush(self._events, (due, NORMAL, self._tickets, timer.event))
+        if due < self._event_due:
+            self._event_due = due
+            self._event_ticket = self._tickets
         return timer
 
     def move(self, timer: Timer | None, time: float, activity: Activity) -> Timer:
@@ -76,45 +101,90 @@ class Clock(Machine):
             timer.activity = None
         return self.call_at(time, activity)
 
-    def _set_timer(self, time: float) -> Timer:
-        if not self.now <= time < NEVER:  # SimPy would accept a NaN
-            raise RunError(f"an event is due at {time} s; check the platform's figures")
-        timer = self._spare.pop() if self._spare else Timer(self)
-        # SimPy adds the delay to its clock, so this is when it will say the event happens.
-        delay = time - self._event_time
-        timer.time = time
-        timer.event_time = self._event_time + delay
-        timer.event.callbacks = timer.callbacks
-        self._schedule(timer.event, NORMAL, max(delay, 0.0))
-        self._next_event = min(self._next_event, time)
-        return timer
-
     def timer_rang(self, timer: Timer) -> None:
-        thread, activity = timer.thread, timer.activity
-        timer.thread = timer.activity = None
-        self._event_time = max(self._event_time, timer.event_time)
-        self._spare.append(timer)
-        if thread is None and activity is None:
-            return
-        self.now = max(self.now, timer.time)
-        self._next_event = self._peek()
-        if thread is not None:
-            self._host_busy = False
-            self._runnable.append(thread)
-        elif activity is not None:
+        activity = timer.activity
+        timer.activity = None
+        timer.next_spare = self._spare
+        self._spare = timer
+        self._latest_due = self._event_due
+        self._event_due = NEVER
+        if self._events:
+            first: Any = self._events[0]
+            self._event_due = first[0]
+            self._event_ticket = first[2]
+        if activity is not None:
+            self._arrive_at(timer.time)
             activity.time_is_up()
-        self._run_threads()
+
+    def _begin_wait(self, time: float) -> float:
+        """When a wait is due: its delay added to the latest time, rounded as SimPy would."""
+        if not self.now <= time < NEVER:  # this also refuses a NaN
+            raise RunError(f"an event is due at {time} s; check the platform's figures")
+        self._tickets += 1
+        self._next_wait_ends = min(self._next_wait_ends, time)
+        return self._latest_due + max(time - self._latest_due, 0.0)
+
+    def _end_next_wait(self) -> bool:
+        """Returns False if nothing is waiting."""
+        thread = self._first_waiting
+        if thread is None or self._is_event_before(thread):
+            if self._event_due == NEVER:
+                return False
+            self._step()
+            return True
+        following = self._first_waiting = thread.later
+        thread.later = None
+        if following is None:
+            self._last_waiting = None
+        else:
+            following.earlier = None
+        self._latest_due = thread.due
+        self._arrive_at(thread.resumes_at)
+        self._host_busy = False
+        self.resume(thread)
+        return True
+
+    def _is_event_before(self, thread: Thread) -> bool:
+        if self._event_due == thread.due:
+            return self._event_ticket < thread.ticket
+        return self._event_due < thread.due
+
+    def _arrive_at(self, time: float) -> None:
+        self.now = max(self.now, time)
+        thread = self._first_waiting
+        self._next_wait_ends = min(self._event_due, NEVER if thread is None else thread.due)
 
     def _run_threads(self) -> None:
-        runnable = self._runnable
-        while runnable and not self._host_busy:
-            thread = runnable.pop(0)
+        while self._first_runnable is not None and not self._host_busy:
+            thread = self._first_runnable
+            self._first_runnable = thread.later
+            thread.later = None
+            if self._first_runnable is None:
+                self._last_runnable = None
             cost = thread.advance()
             while cost > 0:
                 until = self.now + cost * self.host_slowness
-                if runnable or not until < self._next_event:
-                    self._set_timer(until).thread = thread
-                    self._host_busy = self._single_host_thread
+                if self._first_runnable is not None or not until < self._next_wait_ends:
+                    self._hold(thread, until)
                     break
-                self.now = until
+                self.now = until  # nothing else can happen before then, so there is no need to wait
                 cost = thread.advance()
+
+    def _hold(self, thread: Thread, until: float) -> None:
+        self._host_busy = self._single_host_thread
+        thread.resumes_at = until
+        thread.due = self._begin_wait(until)
+        thread.ticket = self._tickets
+        earlier = self._last_waiting
+        later: Thread | None = None
+        while earlier is not None and earlier.due > thread.due:
+            earlier, later = earlier.earlier, earlier
+        thread.earlier, thread.later = earlier, later
+        if earlier is None:
+            self._first_waiting = thread
+        else:
+            earlier.later = thread
+        if later is None:
+            self._last_waiting = thread
+        else:
+            later.earlier = thread

@@ -6,99 +6,89 @@ import math
 from random import Random
 from statistics import NormalDist
 
+from librt.vecs import vec
+
+from hetsim.core.queues import Fifo
 from hetsim.planning.plan import Plan
-from hetsim.runtime.job import Job
-from hetsim.runtime.replicas import Copy
-from hetsim.runtime.worker import Worker
+from hetsim.runtime.machine import Copy, Launch
 from hetsim.simulation.clock import Activity, Clock
-from hetsim.simulation.contention import Crowd
-from hetsim.simulation.streams import build_streams
+from hetsim.simulation.contention import CpuContention
+from hetsim.simulation.streams import CopyStreams
 
 
 class Processor(Activity):
     """Runs one worker's kernels, one after another."""
 
     def __init__(self) -> None:
-        self.worker: Worker | None = None
-        self.queued: list[Job] = []
+        self.queued: Fifo[Launch] = Fifo()
         self.free_at = 0.0
 
     def time_is_up(self) -> None:
-        assert self.worker is not None
-        self.worker.kernel_ended(self.queued.pop(0))
+        self.queued.take().ended()
 
 
 class SimulatedMachine(Clock):
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.parameters.single_host_thread)
-        self._launch_costs = plan.parameters.model_launch_costs and bool(plan.platform.gpus)
-        self._handover_overhead = plan.parameters.handover_overhead
-        self._gpu_latency = plan.parameters.gpu_latency
-        self._cpu_latency = plan.parameters.cpu_latency
-        self._upload_latency = plan.parameters.upload_latency
-        self._host_count = len(plan.platform.hosts)
-        self._node_count = len(plan.nodes)
+        parameters = plan.parameters
+        super().__init__(parameters.single_host_thread)
+        self._launch_costs = parameters.model_launch_costs and bool(plan.platform.gpus)
+        self._handover_overhead = parameters.handover_overhead
+        self._gpu_latency = parameters.gpu_latency
+        self._cpu_latency = parameters.cpu_latency
+        self._upload_latency = parameters.upload_latency
+        self._host_count = plan.host_count
         self._processors = [Processor() for _ in plan.workers]
-        self._streams = build_streams(plan, self)
-        # One draw per task, in program order, so that every scheduler meets the same luck.
+        self._streams = CopyStreams(plan, self)
+        # There is one draw for each step, so that a task has the same luck under every scheduler.
         random = Random(f"noise {plan.seed}")
-        self._luck = [random.random() for _ in plan.jobs] if plan.scenario.noise else []
-        self._crowd = self._crowd_of(plan)
-        self.exact_durations = not self._luck and self._crowd is None
+        draws = range(plan.step_count if plan.scenario.noise else 0)
+        self._luck = vec[float]([random.random() for _ in draws])
+        self._contention = self._contention_of(plan)
+        self.exact_durations = not len(self._luck) and self._contention is None
 
-    def _crowd_of(self, plan: Plan) -> Crowd | None:
-        uncontended, calibrated = plan.parameters.uncontended_workers, plan.scenario.platform
-        hosts = len(calibrated.hosts)
-        on_cpus = [estimate for cost in plan.costs for estimate in cost.estimates[:hosts]]
-        if uncontended and any(e is not None and e.share_alone < 1 for e in on_cpus):
-            return Crowd(self, plan.parameters, calibrated.cpu_workers)
+    def _contention_of(self, plan: Plan) -> CpuContention | None:
+        on_cpus = [e for cost in plan.costs for e in cost.estimates[: plan.host_count] if e]
+        if plan.parameters.uncontended_workers and any(e.share_alone < 1 for e in on_cpus):
+            return CpuContention(self, plan.parameters, plan.scenario.platform.cpu_workers)
         return None
 
-    def start_kernel(self, job: Job, worker: Worker) -> float:
-        seconds = job.cost.seconds[worker.node]
-        if self._luck:
-            seconds *= self._noise(job, worker.node)
-        launch = job.cost.launch[worker.node] if self._launch_costs else 0.0
-        if worker.is_gpu:
+    def start_kernel(self, launch: Launch) -> float:
+        seconds = launch.cost.seconds[launch.node]
+        if len(self._luck):
+            seconds *= self._noise(launch)
+        host_time = lead = 0.0
+        if self._launch_costs:
+            estimate = launch.cost.estimates[launch.node]
+            assert estimate is not None
+            host_time, lead = estimate.launch, estimate.lead
+        if launch.node >= self._host_count:
             start = self.now + self._gpu_latency
-            if self._launch_costs:
-                # The device cannot finish what is still being launched.
-                start = max(start + job.cost.lead[worker.node], self.now + launch - seconds)
-            if self._upload_latency and self._is_uploading(worker.node):
+            if self._launch_costs:  # the device cannot finish what is still being launched
+                start = max(start + lead, self.now + host_time - seconds)
+            if self._upload_latency and self._streams.is_uploading(launch.node):
                 start += self._upload_latency
         else:
             start = self.now + self._cpu_latency
-            launch += self._handover_overhead
-            if self._crowd is not None:
-                job.start = start
-                self._crowd.start(job, worker, seconds)
-                return launch
-        processor = self._processors[worker.index]
-        job.start = max(start, processor.free_at)
-        job.end = job.start + seconds
-        processor.free_at = job.end
-        processor.worker = worker
-        processor.queued.append(job)
-        self.call_at(job.end, processor)
-        return launch
-
-    def _is_uploading(self, node: int) -> bool:
-        for source in range(self._host_count):
-            stream = self._streams[source * self._node_count + node]
-            if stream is not None and stream.issued:
-                return True
-        return False
+            host_time += self._handover_overhead
+            if self._contention is not None:
+                launch.start = start
+                self._contention.start(launch, seconds)
+                return host_time
+        processor = self._processors[launch.worker]
+        launch.start = max(start, processor.free_at)
+        launch.end = processor.free_at = launch.start + seconds
+        processor.queued.add(launch)
+        self.call_at(launch.end, processor)
+        return host_time
 
     def start_copy(self, copy: Copy) -> None:
-        stream = self._streams[copy.source * self._node_count + copy.destination]
-        assert stream is not None
-        stream.enqueue(copy)
+        self._streams.enqueue(copy)
 
-    def _noise(self, job: Job, node: int) -> float:
+    def _noise(self, launch: Launch) -> float:
         """A factor whose mean is 1: a sample of the model's, or log-normal where it kept none."""
-        estimate = job.cost.estimates[node]
+        estimate = launch.cost.estimates[launch.node]
         assert estimate is not None
-        luck = self._luck[job.index]
+        luck = self._luck[launch.step]
         if estimate.noise:
             return estimate.noise[int(luck * len(estimate.noise))]
         sigma = math.sqrt(math.log1p(estimate.relative_deviation**2))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 
+from librt.vecs import append, vec
+
 from hetsim.core.platform import Route
-from hetsim.runtime.job import NEVER
+from hetsim.planning.plan import NEVER
 from hetsim.simulation.clock import Activity, Clock, Timer
 
 
 class Resource:
     def __init__(self, bandwidth: float) -> None:
         self.bandwidth = bandwidth
-        self.spare = 0.0  # these two are scratch space for `share`
+        # `share` keeps its running totals in these two.
+        self.spare = 0.0
         self.demand = 0.0
 
 
@@ -27,7 +30,7 @@ class Crossing:
 class Flow(Activity):
     def __init__(self, route: Route, resources: dict[str, Resource]) -> None:
         counts = Counter(route.resources)
-        self.crossings = [Crossing(resources[name], times) for name, times in counts.items()]
+        self.crossings = vec[Crossing]([Crossing(resources[name], n) for name, n in counts.items()])
         self.weight = route.weight
         self.lone_rate = min(
             [c.resource.bandwidth / c.times for c in self.crossings], default=NEVER
@@ -40,7 +43,7 @@ class Flow(Activity):
         raise NotImplementedError
 
 
-def share(flows: list[Flow]) -> None:
+def share(flows: vec[Flow]) -> None:
     """Sets each flow's rate by progressive filling: all rise together until a resource is full."""
     if len(flows) == 1:
         flows[0].rate = flows[0].lone_rate
@@ -86,7 +89,7 @@ class Fabric(Activity):
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self._flows: list[Flow] = []
+        self._flows = vec[Flow]()
         self._updated = 0.0
         self._timer: Timer | None = None
 
@@ -96,14 +99,14 @@ class Fabric(Activity):
             return
         self._catch_up()
         flow.remaining = float(size)
-        self._flows.append(flow)
+        self._flows = append(self._flows, flow)
         self._reshare()
 
     def time_is_up(self) -> None:
         self._timer = None
         now = self.clock.now
-        drained = [flow for flow in self._flows if flow.ends_at <= now]
-        self._flows = [flow for flow in self._flows if flow.ends_at > now]
+        drained = vec[Flow]([flow for flow in self._flows if flow.ends_at <= now])
+        self._flows = vec[Flow]([flow for flow in self._flows if flow.ends_at > now])
         self._catch_up()
         self._reshare()
         for flow in drained:
@@ -116,7 +119,7 @@ class Fabric(Activity):
             flow.remaining = max(flow.remaining - flow.rate * elapsed, 0.0)
 
     def _reshare(self) -> None:
-        if not self._flows:
+        if not len(self._flows):
             return
         share(self._flows)
         first = NEVER

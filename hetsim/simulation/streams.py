@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from typing import Final
 
+from librt.vecs import vec
+
 from hetsim.core.errors import warn
 from hetsim.core.platform import Gpu
+from hetsim.core.queues import Fifo
 from hetsim.core.timeline import Cause
 from hetsim.planning.plan import Plan
-from hetsim.runtime.replicas import Copy
+from hetsim.runtime.machine import Copy
 from hetsim.simulation.clock import Clock
 from hetsim.simulation.sharing import Fabric, Flow, Resource
 
 _PAGE_FAULT: Final = int(Cause.PAGE_FAULT)
-# Assumed where a platform gives no staging rate: about what one core's memcpy reaches.
+# Where a platform gives no staging rate, this is assumed. It is about what one core can copy.
 DEFAULT_STAGING_RATE: Final = 10e9
 
 
-class Stream(Flow):
+class CopyStream(Flow):
     """Moves one copy at a time, each as one or more pieces: a delay, then a flow."""
 
     def __init__(
@@ -33,11 +36,12 @@ class Stream(Flow):
         self.latency = route.latency
         self._idle_latency = plan.parameters.copy_latency
         self._pageable_latency = plan.parameters.pageable_latency
-        self.issued: list[Copy] = []  # the first is under way
+        self.issued: Fifo[Copy] = Fifo()  # the first is under way
         self._unsent = 0
         self._piece = 0
         self._staged = False
-        source, destination = (plan.platform.devices[node] for node in ends)
+        devices = plan.platform.devices
+        source, destination = devices[ends[0]], devices[ends[1]]
         gpus = [device for device in (destination, source) if isinstance(device, Gpu)]
         self._gpu = gpus[0] if gpus else None
         self._staging_rate = 0.0
@@ -47,13 +51,12 @@ class Stream(Flow):
             self._staging_rate = gpus[0].staging_upload if upload else gpus[0].staging_download
 
     def enqueue(self, copy: Copy) -> None:
-        self.issued.append(copy)
-        if len(self.issued) == 1:
+        if self.issued.add(copy).previous is None:
             self._begin(copy, self._idle_latency)
 
     def _begin(self, copy: Copy, delay: float) -> None:
         self._unsent = copy.size
-        self._staged = self._stages and copy.handle is not None and copy.handle.pageable
+        self._staged = self._stages and copy.pageable
         copy.start = self.fabric.clock.now
         copy.pieces = 0
         self._send_piece(copy, delay + self._pageable_latency if self._staged else delay)
@@ -86,21 +89,41 @@ class Stream(Flow):
         self.fabric.start(self, self._piece)
 
     def drained(self) -> None:
-        copy = self.issued[0]
+        entry = self.issued.first
+        assert entry is not None
         if self._unsent:
-            self._send_piece(copy, 0.0)
+            self._send_piece(entry.item, 0.0)
             return
-        self.issued.pop(0)
+        copy = self.issued.remove(entry)
         copy.end = self.fabric.clock.now
         copy.ended()
-        if self.issued:
-            self._begin(self.issued[0], 0.0)
+        if self.issued.first is not None:
+            self._begin(self.issued.first.item, 0.0)
 
 
-def build_streams(plan: Plan, clock: Clock) -> list[Stream | None]:
-    """By source * number of nodes + destination."""
-    fabric = Fabric(clock)
-    resources = {name: Resource(rate) for name, rate in plan.network.bandwidths.items()}
-    streams = {ends: Stream(plan, fabric, resources, ends) for ends in plan.network.routes}
-    nodes = range(len(plan.nodes))
-    return [streams.get((source, destination)) for source in nodes for destination in nodes]
+class CopyStreams:
+    """A route's stream is made when it is first used, since most on a large machine never are."""
+
+    def __init__(self, plan: Plan, clock: Clock) -> None:
+        self._plan = plan
+        self._fabric = Fabric(clock)
+        self._resources = {name: Resource(rate) for name, rate in plan.network.bandwidths.items()}
+        self._node_count = len(plan.nodes)
+        self._streams = vec[CopyStream | None]([None] * (self._node_count * self._node_count))
+
+    def enqueue(self, copy: Copy) -> None:
+        pair = copy.source * self._node_count + copy.destination
+        stream = self._streams[pair]
+        if stream is None:
+            ends = (copy.source, copy.destination)
+            stream = self._streams[pair] = CopyStream(
+                self._plan, self._fabric, self._resources, ends
+            )
+        stream.enqueue(copy)
+
+    def is_uploading(self, gpu: int) -> bool:
+        for host in range(self._plan.host_count):
+            stream = self._streams[host * self._node_count + gpu]
+            if stream is not None and stream.issued.first is not None:
+                return True
+        return False

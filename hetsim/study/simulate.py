@@ -11,7 +11,7 @@ from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.planning.plan import Plan
 from hetsim.planning.planner import make_plan
-from hetsim.runtime.execution import execute
+from hetsim.runtime.execution import Execution
 from hetsim.runtime.machine import Machine
 from hetsim.schedulers import find_scheduler, with_options
 from hetsim.simulation.machine import SimulatedMachine
@@ -37,7 +37,9 @@ def run_on(
     with _collector_paused():
         plan = make_plan(scenario, fastest_implementations=policy.picks_implementation())
         try:
-            return execute(plan, make_machine(plan), build, label, progress)
+            execution = Execution(plan, make_machine(plan), build, progress)
+            execution.machine.run()
+            return execution.timeline(label)
         except HetsimError:
             raise
         except Exception as error:

@@ -95,9 +95,12 @@ def test_commuting_tasks_may_swap_but_not_overlap():
 def test_an_ignored_after_and_a_lost_task_are_caught():
     graph = graph_of({}, ("k", "", "", {"cpu": 2}), ("m", "", "", {"cpu": 2}))
     timeline = valid(graph, machine(cpus=2, gpus=0))
-    graph.steps[1].after = (0,)
+    step = graph.steps[1]
+    step.after = (0,)
+    graph.steps[1] = step
     assert kinds(timeline, graph) == {"program"}
-    graph.steps[1].after = ()
+    step.after = ()
+    graph.steps[1] = step
     graph.add_task("late", time={"cpu": 1})
     assert [v.message for v in check_schedule(timeline, graph)] == ["late#2 never ran"]
 

@@ -202,19 +202,22 @@ def nested_loops(depth, count):
 
 
 PAST_A_LIMIT = {
-    "tiles": (FILES[S].replace("trace: graph.yaml", "app: cholesky, tiles: 100000"), "5,000,000"),
+    "tiles": (FILES[S].replace("trace: graph.yaml", "app: cholesky, tiles: 100000"), "20,000,000"),
     "aliases": (alias_bomb(), "alias expansion"),
-    "a loop": (nested_loops(1, 10**12), "5,000,000 tasks"),
-    "nested loops": (nested_loops(8, 100), "5,000,000 tasks"),
-    "an empty loop": ("tasks: [{loop: 1e15, tasks: []}]", "5,000,000 tasks"),
-    "a triangle": ("tasks: [{loop: {i: 1000000, j: i}, tasks: [{codelet: a}]}]", "5,000,000 tasks"),
-    "data": ("data: {a$i: {size: 1, loop: {i: 1e9}}}\ntasks: []", "5,000,000"),
+    "a loop": (nested_loops(1, 10**12), "20,000,000 tasks"),
+    "nested loops": (nested_loops(8, 100), "20,000,000 tasks"),
+    "an empty loop": ("tasks: [{loop: 1e15, tasks: []}]", "20,000,000 tasks"),
+    "a triangle": (
+        "tasks: [{loop: {i: 1000000, j: i}, tasks: [{codelet: a}]}]",
+        "20,000,000 tasks",
+    ),
+    "data": ("data: {a$i: {size: 1, loop: {i: 1e9}}}\ntasks: []", "20,000,000"),
     "nested YAML": ("tasks: " + "[" * 100_000, "nesting"),
     "nested JSON": ('{"tasks": ' + "[" * 100_000, "nesting"),
     "nested steps": (nested_loops(100, 1), "nesting"),
     "nested DOT": ("digraph " + "{" * 100_000, "nesting"),
     "nested XML": ("<adag>" + "<a>" * 100_000, "nesting"),
-    "STG": ("999999999\n0 0 0\n", "5,000,000"),
+    "STG": ("999999999\n0 0 0\n", "20,000,000"),
 }
 
 

@@ -134,6 +134,7 @@ def test_random_programs_and_all_apps_survive_a_round_trip(tmp_path, suffix):
         ends = {n for n, s in enumerate(graph.steps) if getattr(s, "action", 0) >= Action.ENTER}
         for n, step in enumerate(graph.steps):
             step.after = tuple(other for other in step.after if ends.isdisjoint((n, other)))
+            graph.steps[n] = step
     for graph in graphs + [build_app(name, {}) for name in APPS]:
         write_graph(graph, tmp_path / f"graph{suffix}")
         assert contents(read_graph(tmp_path / f"graph{suffix}")) == contents(graph)

@@ -11,9 +11,9 @@ from hetsim.core.program import COMMUTE, READ, READ_WRITE, REDUCE, Action, Direc
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.formats.graphs import read_graph
 from hetsim.planning.planner import make_plan
-from hetsim.runtime.execution import execute
+from hetsim.runtime.execution import Execution
 from hetsim.schedulers import find_scheduler
-from hetsim.schedulers.planning import Agenda
+from hetsim.schedulers.planning import FreeTime
 from hetsim.simulation.machine import SimulatedMachine
 from hetsim.study.simulate import simulate
 
@@ -37,8 +37,9 @@ def planned_and_run(graph, platform, name):
         built.append(find_scheduler(SchedulerChoice(name))(context))
         return built[0]
 
-    timeline = execute(plan, SimulatedMachine(plan), build, name)
-    return built[0].schedule, timeline
+    execution = Execution(plan, SimulatedMachine(plan), build)
+    execution.machine.run()
+    return built[0].schedule, execution.timeline(name)
 
 
 def paper_graph(example):
@@ -96,7 +97,7 @@ def test_heft_is_near_the_optima_of_the_standard_task_graphs(shared, file, optim
 
 
 def test_a_short_task_goes_into_the_first_gap_that_holds_it():
-    agenda = Agenda()
+    agenda = FreeTime()
     for start, end in [(1.0, 4.0), (6.0, 9.0)]:
         agenda.book(agenda.find(start, end - start), start, end)
     starts = [agenda.gap_starts[agenda.find(0.0, duration)] for duration in (1.0, 2.0, 2.5)]

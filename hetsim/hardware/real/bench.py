@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.program import REDUCE, WRITE, Action, Policy
 from hetsim.hardware.codelet import Workload, as_operand
-from hetsim.hardware.real.kernels import Repertoire
+from hetsim.hardware.real.kernels import PreparedCalls
 from hetsim.hardware.real.machine import RealMachine
 from hetsim.hardware.real.rig import Rig
 from hetsim.hardware.real.store import HostStore
 from hetsim.hardware.serial import one_of
 from hetsim.planning.plan import Plan
-from hetsim.runtime.job import TASK, Job
 
 
 class Bench:
@@ -21,30 +20,28 @@ class Bench:
         self._rig = rig
         self._workload = workload
         self._store: HostStore | None = None
-        self._repertoires: list[Repertoire] = []
+        self._prepared: list[PreparedCalls] = []
         self._latest: RealMachine | None = None
-        self._jobs: list[Job] = []  # the latest run's, which its plan lets go of
 
     def machine(self, plan: Plan) -> RealMachine:
         """With the data at their initial values. It serves for one run."""
         self.release()
-        self._jobs = list(plan.jobs)
         changing = {
             datum
-            for job in plan.jobs
-            for datum, mode in zip(job.data, job.modes, strict=True)
-            if mode & WRITE or job.action == Action.DOWNLOAD
+            for step, action in enumerate(plan.program.action)
+            for datum, mode in plan.program.operands(step)
+            if mode & WRITE or action == Action.DOWNLOAD
         }
         if self._store is None:
             check_runnable(plan, self._workload)
             self._store = HostStore(self._rig, plan.data)
             for worker in plan.workers:
                 family = "gpu" if plan.nodes[worker.node].is_gpu else "cpu"
-                self._repertoires.append(Repertoire(self._workload, worker.node, family))
+                self._prepared.append(PreparedCalls(self._workload, worker.node, family))
             changing = set(range(len(plan.data)))
-        homes = [(datum, plan.handles[datum].home) for datum in sorted(changing)]
+        homes = [(datum, plan.homes[datum]) for datum in sorted(changing)]
         self._store.fill(self._workload.problem, homes)
-        self._latest = RealMachine(plan, self._rig, self._store, self._repertoires)
+        self._latest = RealMachine(plan, self._rig, self._store, self._prepared)
         return self._latest
 
     def release(self) -> None:
@@ -58,40 +55,34 @@ class Bench:
         machine, store = self._latest, self._store
         assert machine is not None and store is not None
         plan = machine.plan
-        for datum, node in _stranded(plan, self._jobs).items():
-            if not plan.handles[datum].on(node).allocated:
+        for datum, node in _stranded(machine).items():
+            if not machine.has_buffer(datum, node):
                 warn(f"'{plan.data[datum].name}' is never copied back, so no result is checked")
                 return None
-            machine.transfer_now(datum, node, plan.handles[datum].home)
-        values = []
-        for handle, declared in zip(plan.handles, plan.data, strict=True):
-            holders = [node for node in range(len(store.buffers)) if handle.valid >> node & 1]
-            node = handle.home if handle.manual or not holders else holders[0]
-            datum_now = machine.shrunk.get(handle.index, declared)
-            values.append(as_operand(store.buffers[node][handle.index], datum_now))
-        return self._workload.check(values, one_of(_ran(plan, self._jobs)))
+            machine.transfer_now(datum, node, plan.homes[datum])
+        values = [
+            as_operand(store.buffers[host][index], machine.shrunk.get(index, plan.data[index]))
+            for index, host in enumerate(machine.latest_host)
+        ]
+        ran = dict.fromkeys(
+            f"'{plan.codelet(step)}' ({'GPU' if plan.nodes[node].is_gpu else 'CPU'})"
+            for step, node in sorted(machine.ran_on.items())
+        )
+        return self._workload.check(values, one_of(list(ran)))
 
 
-def _stranded(plan: Plan, jobs: Sequence[Job]) -> dict[int, int]:
+def _stranded(machine: RealMachine) -> dict[int, int]:
     """The results that the program leaves on a GPU, each with that node."""
+    plan = machine.plan
     left: dict[int, int] = {}
-    for job in jobs:
-        for datum, mode in zip(job.data, job.modes, strict=True):
-            handle = plan.handles[datum]
-            if job.action == Action.DOWNLOAD:
-                left[datum] = handle.home
-            elif mode & WRITE and job.action == TASK and handle.manual and not handle.temporary:
-                left[datum] = plan.workers[job.worker].node
+    for step, action in enumerate(plan.program.action):
+        for index, mode in plan.program.operands(step):
+            datum = plan.data[index]
+            if action == Action.DOWNLOAD:
+                left[index] = plan.homes[index]
+            elif mode & WRITE and datum.policy and datum.policy.manual and not datum.temporary:
+                left[index] = machine.ran_on[step]
     return {datum: node for datum, node in left.items() if plan.nodes[node].is_gpu}
-
-
-def _ran(plan: Plan, jobs: Sequence[Job]) -> list[str]:
-    ran = (
-        f"'{job.codelet}' ({'GPU' if plan.nodes[plan.workers[job.worker].node].is_gpu else 'CPU'})"
-        for job in jobs
-        if job.action == TASK
-    )
-    return list(dict.fromkeys(ran))
 
 
 def check_runnable(plan: Plan, workload: Workload) -> None:
@@ -104,27 +95,30 @@ def check_runnable(plan: Plan, workload: Workload) -> None:
             scenario.place_of("data"),
             "Choose another data policy, or simulate it with `hetsim run`.",
         )
-    examples = {job.cost.index: job for job in reversed(plan.jobs) if job.action == TASK}
-    for job in reversed(examples.values()):
-        _check_task(job, plan, workload)
+    first_tasks: dict[int, int] = {}
+    for step, task_class in enumerate(plan.program.task_class):
+        if task_class >= 0:
+            first_tasks.setdefault(task_class, step)
+    for step in first_tasks.values():
+        _check_task(step, plan, workload)
 
 
-def _check_task(job: Job, plan: Plan, workload: Workload) -> None:
-    scenario = plan.scenario
-    place = scenario.graph.place_of(job.step) or scenario.place_of("workload")
-    if REDUCE in job.modes:
+def _check_task(step: int, plan: Plan, workload: Workload) -> None:
+    place = plan.place(step) or plan.scenario.place_of("workload")
+    if any(mode == REDUCE for _, mode in plan.program.operands(step)):
         raise InputError(
-            f"task '{job.name}' reduces a datum, and a real run has no code to merge the parts",
+            f"task '{plan.name(step)}' reduces a datum, and a real run has no code to merge "
+            "the parts",
             place,
             "List the datum under `commutes` to validate this graph.",
         )
-    codelet = workload.codelets[job.codelet]
-    for family in _families(job.cost.estimates, plan):
+    codelet = workload.codelets[plan.codelet(step)]
+    for family in _families(plan.cost(step).estimates, plan):
         if not codelet.implementations(family):
             other = "cpu" if family == "gpu" else "gpu"
             raise InputError(
-                f"task '{job.name}' may be given to a {family.upper()}, "
-                f"but codelet '{job.codelet}' has no code for one",
+                f"task '{plan.name(step)}' may be given to a {family.upper()}, "
+                f"but codelet '{plan.codelet(step)}' has no code for one",
                 place,
                 f"Add `{family}:` to it under `codelets`, or give the task `device: {other}`.",
             )

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from hetsim.core.program import Datum
 from hetsim.hardware.codelet import Call, Workload
 from hetsim.hardware.serial import blaming
-from hetsim.runtime.job import Cost
+from hetsim.planning.plan import Cost
 
 
-class Repertoire:
+class PreparedCalls:
     """One worker's calls. They are prepared in its thread, and kept from run to run."""
 
     def __init__(self, workload: Workload, node: int, family: str) -> None:

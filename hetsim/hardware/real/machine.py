@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from select import select
@@ -13,19 +12,16 @@ from typing import NoReturn
 import numpy as np
 
 from hetsim.core.errors import RunError
-from hetsim.core.program import SCRATCH, Datum
+from hetsim.core.program import SCRATCH, TASK, WRITE, Datum
 from hetsim.hardware.codelet import Array, Call, as_operand, resized
 from hetsim.hardware.real.gpu import Lane, RealGpu
-from hetsim.hardware.real.kernels import Repertoire
+from hetsim.hardware.real.kernels import PreparedCalls
 from hetsim.hardware.real.rig import Rig
 from hetsim.hardware.real.store import HostStore, pinned_bytes
-from hetsim.hardware.real.threads import Errand, on_each
+from hetsim.hardware.real.threads import WorkItem, on_each
 from hetsim.hardware.serial import blaming, explaining
 from hetsim.planning.plan import Plan
-from hetsim.runtime.job import TASK, Cost, Job
-from hetsim.runtime.machine import ASLEEP, Machine, Thread
-from hetsim.runtime.replicas import Copy, Replica
-from hetsim.runtime.worker import Worker
+from hetsim.runtime.machine import ASLEEP, Copy, Launch, Machine, Thread
 
 # While threads are waiting for their turn, asking the GPUs more often would only slow them.
 _LOOK_INTERVAL = 10e-6
@@ -35,14 +31,16 @@ class RealMachine(Machine):
     """The overheads that threads return are not waited for, since they have really been spent."""
 
     def __init__(
-        self, plan: Plan, rig: Rig, store: HostStore, repertoires: Sequence[Repertoire]
+        self, plan: Plan, rig: Rig, store: HostStore, prepared: Sequence[PreparedCalls]
     ) -> None:
         super().__init__()
         self.plan = plan
         self.shrunk: dict[int, Datum] = {}  # the data that are not at their declared size
+        self.ran_on: dict[int, int] = {}  # the node of each task that was launched
+        self.latest_host = list(plan.homes)  # by datum, the host memory that was last written
         self._rig = rig
         self._store = store
-        self._repertoires = repertoires
+        self._prepared = prepared
         self._hosts = len(plan.platform.hosts)
         self._gpus = rig.gpus[: len(plan.platform.gpus)]
         self._threads = [
@@ -56,8 +54,8 @@ class RealMachine(Machine):
         self._addresses = [*store.addresses, *([0] * len(plan.data) for _ in self._gpus)]
         self._current: RealGpu | None = None
         self._runnable: deque[Thread] = deque()
-        self._outbox: SimpleQueue[Errand] = SimpleQueue()
-        self._errands = 0
+        self._outbox: SimpleQueue[WorkItem] = SimpleQueue()
+        self._unfinished_items = 0
         self._origin = 0.0
         self._scratch: dict[tuple[int, int], Array] = {}  # by CPU worker and datum
         self._calls = self._prepare()  # by worker and cost
@@ -73,18 +71,20 @@ class RealMachine(Machine):
     def _prepare(self) -> list[dict[int, Call]]:
         """Tasks on resized data are left to the warm-up run, which knows their real sizes."""
         plan = self.plan
-        variable = {datum for _, datum, _ in plan.resizes}
-        examples: dict[int, Job] = {}
-        for job in plan.jobs:
-            if job.action == TASK and (not variable or variable.isdisjoint(job.data)):
-                examples.setdefault(job.cost.index, job)
+        program = plan.program
+        variable = {datum for _, datum, _ in program.resizes}
+        examples: dict[int, list[Datum]] = {}  # by class
+        for step, task_class in enumerate(program.task_class):
+            is_new = program.action[step] == TASK and task_class not in examples
+            if is_new and variable.isdisjoint(program.data_of(step)):
+                examples[task_class] = [plan.data[datum] for datum in program.data_of(step)]
 
         def prepare(worker: int) -> dict[int, Call]:
-            repertoire, node = self._repertoires[worker], plan.workers[worker].node
+            calls, node = self._prepared[worker], plan.workers[worker].node
             return {
-                index: repertoire.call(job.cost, [plan.data[datum] for datum in job.data])
-                for index, job in examples.items()
-                if job.cost.estimates[node] is not None
+                index: calls.call(plan.costs[index], data)
+                for index, data in examples.items()
+                if plan.costs[index].estimates[node] is not None
             }
 
         calls = []
@@ -127,6 +127,9 @@ class RealMachine(Machine):
         self._copy(*ends, self.plan.data[datum].size, self._any_direction, gpu.kernels.pointer)
         gpu.kernels.stream.synchronize()
 
+    def has_buffer(self, datum: int, node: int) -> bool:
+        return self._arrays[node][datum] is not None
+
     def drop_buffers(self) -> None:
         """Returns them to the pools now, whenever the rest of the run is collected."""
         del self._arrays[self._hosts :]
@@ -134,9 +137,9 @@ class RealMachine(Machine):
     # The loop.
 
     def run(self) -> None:
-        for handle in self.plan.handles:
-            if handle.valid >> self._hosts:
-                self.transfer_now(handle.index, handle.home, handle.valid.bit_length() - 1)
+        for datum, start in enumerate(self.plan.starts):
+            if start >= self._hosts:
+                self.transfer_now(datum, self.plan.homes[datum], start)
         with self._rig.polling() if self._gpus else nullcontext():
             for gpu in self._gpus:
                 self._use(gpu).set_clock()
@@ -165,20 +168,20 @@ class RealMachine(Machine):
         """Until a thread has something to do. False if none ever will."""
         while not self._runnable:
             if self._look():
-                if self._errands and not self._runnable:
+                if self._unfinished_items and not self._runnable:
                     select((), (), (), 0)  # lets a worker take the GIL
             elif self._runnable:
                 break
-            elif self._errands:
-                self._errand_ended(self._outbox.get())
+            elif self._unfinished_items:
+                self._item_ended(self._outbox.get())
             else:
                 return False
         return True
 
     def _look(self) -> bool:
         """Reports what has ended. True if a GPU still has work."""
-        while self._errands and not self._outbox.empty():
-            self._errand_ended(self._outbox.get())
+        while self._unfinished_items and not self._outbox.empty():
+            self._item_ended(self._outbox.get())
         busy = False
         for lane in self._lanes:
             while lane.pending:
@@ -192,32 +195,26 @@ class RealMachine(Machine):
                 self._report(*ended)
         return busy
 
-    def _errand_ended(self, errand: Errand) -> None:
-        self._errands -= 1
-        if isinstance(errand.subject, tuple):
-            job = errand.subject[0]
-            if errand.error is not None:
-                with blaming(job.codelet, "cpu"):
-                    raise errand.error
-            if errand.result or job.cost.resizes:
-                self._resize(job, errand.result or {})
-        elif errand.error is not None:
-            raise errand.error
-        self._report(errand.subject, errand.start, errand.end)
+    def _item_ended(self, item: WorkItem) -> None:
+        self._unfinished_items -= 1
+        if isinstance(launch := item.subject, Launch):
+            if item.error is not None:
+                with blaming(launch.cost.kernel.codelet, "cpu"):
+                    raise item.error
+            if item.result or launch.resizes:
+                self._resize(launch, item.result or {})
+        elif item.error is not None:
+            raise item.error
+        self._report(item.subject, item.start, item.end)
 
-    def _report(self, subject: Copy | tuple[Job, Worker], start: float, end: float) -> None:
-        if isinstance(subject, tuple):
-            job, worker = subject
-            job.start, job.end = start - self._origin, end - self._origin
-            worker.kernel_ended(job)
-        else:
-            subject.start, subject.end = start - self._origin, end - self._origin
-            subject.ended()
+    def _report(self, subject: Copy | Launch, start: float, end: float) -> None:
+        subject.start, subject.end = start - self._origin, end - self._origin
+        subject.ended()
 
-    def _blame_device(self, error: Exception, launching: Job | None = None) -> NoReturn:
+    def _blame_device(self, error: Exception, launching: Launch | None = None) -> NoReturn:
         """A kernel's fault shows in whichever call comes next, so all in flight are named."""
-        jobs = [entry[0][0] for gpu in self._gpus for entry in gpu.kernels.pending]
-        names = dict.fromkeys(job.codelet for job in [*jobs, launching] if job is not None)
+        launches = [*(entry[0] for gpu in self._gpus for entry in gpu.kernels.pending), launching]
+        names = dict.fromkeys(launch.cost.kernel.codelet for launch in launches if launch)
         if not names:
             raise RunError(f"a copy failed on the GPU: {error}") from error
         with blaming("' or '".join(names), "gpu"):
@@ -228,83 +225,83 @@ class RealMachine(Machine):
     def resume(self, thread: Thread) -> None:
         self._runnable.append(thread)
 
-    def start_kernel(self, job: Job, worker: Worker) -> float:
-        arrays = self._arrays[worker.node]
-        operands = [arrays[datum] for datum in job.data]
-        if not worker.is_gpu and SCRATCH in job.modes:
-            self._give_own_scratch(job, worker, operands)
-        call = self._calls[worker.index].get(job.cost.index)
-        if call is None or (self.shrunk and not self.shrunk.keys().isdisjoint(job.data)):
-            call = partial(self._call_resized, job, worker)
-        if not worker.is_gpu:
-            self._errands += 1
-            thread = self._threads[worker.index - len(self._gpus)]
-            thread.inbox.put(Errand(call, operands, self._outbox, (job, worker)))
+    def start_kernel(self, launch: Launch) -> float:
+        node = self.ran_on[launch.step] = launch.node
+        arrays, data = self._arrays[node], self.plan.program.data_of(launch.step)
+        operands = [arrays[datum] for datum in data]
+        call = self._calls[launch.worker].get(launch.cost.index)
+        if call is None or (self.shrunk and not self.shrunk.keys().isdisjoint(data)):
+            call = partial(self._call_resized, launch)
+        if node < self._hosts:
+            self._start_on_cpu(launch, call, operands)
             return 0.0
-        lane = self._use(self._gpus[worker.index]).kernels
+        lane = self._use(self._gpus[launch.worker]).kernels
         try:
             lane.open()
             sizes = call(operands)
-            lane.close((job, worker))
+            lane.close(launch)
         except Exception as error:
             if "CUDA" in type(error).__name__.upper():
-                self._blame_device(error, job)
-            with blaming(job.codelet, "gpu"):
+                self._blame_device(error, launch)
+            with blaming(launch.cost.kernel.codelet, "gpu"):
                 raise
-        if sizes or job.cost.resizes:
-            self._resize(job, sizes or {})
+        if sizes or launch.resizes:
+            self._resize(launch, sizes or {})
         return 0.0
 
-    def _give_own_scratch(self, job: Job, worker: Worker, operands: list[Array]) -> None:
-        """Workers of one memory may use the same scratch datum at once."""
-        for position, mode in enumerate(job.modes):
-            if mode == SCRATCH:
-                key = worker.index, job.data[position]
-                if key not in self._scratch:
-                    self._scratch[key] = np.empty_like(operands[position])
-                operands[position] = self._scratch[key]
+    def _start_on_cpu(self, launch: Launch, call: Call, operands: list[Array]) -> None:
+        for position, (datum, mode) in enumerate(self.plan.program.operands(launch.step)):
+            if mode & WRITE:
+                self.latest_host[datum] = launch.node
+            elif mode == SCRATCH:  # workers of one memory may use the same scratch datum at once
+                if (launch.worker, datum) not in self._scratch:
+                    self._scratch[launch.worker, datum] = np.empty_like(operands[position])
+                operands[position] = self._scratch[launch.worker, datum]
+        self._unfinished_items += 1
+        thread = self._threads[launch.worker - len(self._gpus)]
+        thread.inbox.put(WorkItem(call, operands, self._outbox, launch))
 
-    def _call_resized(
-        self, job: Job, worker: Worker, whole: Sequence[Array]
-    ) -> Mapping[int, int] | None:
+    def _call_resized(self, launch: Launch, whole: Sequence[Array]) -> Mapping[int, int] | None:
         """A task that sets a size may fill the whole allocation, whatever was there before."""
-        declared, sets = self.plan.data, job.cost.kernel.resizes
-        data = [declared[n] if n in sets else self.shrunk.get(n, declared[n]) for n in job.data]
+        declared, sets = self.plan.data, launch.cost.kernel.resizes
+        indices = self.plan.program.data_of(launch.step)
+        data = [declared[n] if n in sets else self.shrunk.get(n, declared[n]) for n in indices]
         operands = [
             array if datum is declared[n] else as_operand(array.reshape(-1).view(np.uint8), datum)
-            for array, datum, n in zip(whole, data, job.data, strict=True)
+            for array, datum, n in zip(whole, data, indices, strict=True)
         ]
-        return self._repertoires[worker.index].call(job.cost, data)(operands)
+        return self._prepared[launch.worker].call(launch.cost, data)(operands)
 
-    def _resize(self, job: Job, by_position: Mapping[int, int]) -> None:
+    def _resize(self, launch: Launch, by_position: Mapping[int, int]) -> None:
         """What a codelet reports overrides what the graph says, for the runtime too."""
-        cost = job.cost
-        sizes = cost.kernel.resizes | {job.data[n]: size for n, size in by_position.items()}
+        kernel, indices = launch.cost.kernel, self.plan.program.data_of(launch.step)
+        sizes = kernel.resizes | {indices[n]: int(size) for n, size in by_position.items()}
         for index, size in sizes.items():
             datum = self.plan.data[index]
             if not 0 <= size <= datum.size:
                 raise RunError(
-                    f"codelet '{job.codelet}' gave '{datum.name}' a size of {size:,} bytes, "
+                    f"codelet '{kernel.codelet}' gave '{datum.name}' a size of {size:,} bytes, "
                     f"but {datum.size:,} are allocated"
                 )
             self.shrunk[index] = resized(datum, size)
-        if sizes != cost.kernel.resizes:
-            job.cost = Cost(cost.index, replace(cost.kernel, resizes=sizes), cost.estimates)
+        launch.resizes = list(sizes.items())
 
     def start_copy(self, copy: Copy) -> None:
         source, destination = copy.source, copy.destination
         lane = self._copy_lanes.get((source, destination))
-        if copy.handle is None:
+        if copy.datum < 0:
             ends = (
                 self._argument_buffers[destination].data.ptr,
                 self._argument_buffers[0].ctypes.data,
             )
         else:
-            datum = copy.handle.index
+            datum = copy.datum
+            if destination < self._hosts:
+                self.latest_host[datum] = destination
             ends = self._addresses[destination][datum], self._addresses[source][datum]
         if lane is None:
-            self._errands += 1
-            self._rig.movers[destination].inbox.put(Errand(self._move, copy, self._outbox, copy))
+            self._unfinished_items += 1
+            self._rig.movers[destination].inbox.put(WorkItem(self._move, copy, self._outbox, copy))
             return
         self._use(lane.gpu)
         try:
@@ -315,16 +312,14 @@ class RealMachine(Machine):
             self._blame_device(error)
 
     def _move(self, copy: Copy) -> None:
-        assert copy.handle is not None
-        buffers, datum = self._store.buffers, copy.handle.index
+        buffers, datum = self._store.buffers, copy.datum
         buffers[copy.destination][datum][: copy.size] = buffers[copy.source][datum][: copy.size]
 
-    def allocate(self, replica: Replica) -> None:
-        handle, node = replica.handle, replica.node
-        gpu = self._use(self._gpus[node - self._hosts])
-        array = gpu.buffer(handle.allocation, self._arrays[0][handle.index], handle.datum.name)
-        self._arrays[node][handle.index] = array
-        self._addresses[node][handle.index] = array.data.ptr
+    def allocate(self, datum: int, node: int) -> None:
+        gpu, declared = self._use(self._gpus[node - self._hosts]), self.plan.data[datum]
+        array = gpu.buffer(declared.size, self._arrays[0][datum], declared.name)
+        self._arrays[node][datum] = array
+        self._addresses[node][datum] = array.data.ptr
 
-    def free(self, replica: Replica) -> None:
-        self._arrays[replica.node][replica.handle.index] = None
+    def free(self, datum: int, node: int) -> None:
+        self._arrays[node][datum] = None

@@ -13,12 +13,12 @@ _PATIENCE = 2.0  # seconds; no call can be interrupted, and a long one must not 
 
 
 @dataclass(slots=True)
-class Errand:
+class WorkItem:
     """A call for a thread to make. It comes back through `outbox` with the rest filled in."""
 
     function: Callable[[Any], Any]
     argument: Any
-    outbox: "SimpleQueue[Errand]"
+    outbox: "SimpleQueue[WorkItem]"
     subject: Any = None
     start: float = 0.0  # by perf_counter
     end: float = 0.0
@@ -28,7 +28,7 @@ class Errand:
 
 class BoundThread:
     def __init__(self, affinity: Affinity, name: str) -> None:
-        self.inbox: SimpleQueue[Errand | None] = SimpleQueue()
+        self.inbox: SimpleQueue[WorkItem | None] = SimpleQueue()
         self._thread = Thread(
             target=self._serve, args=(affinity,), name=f"hetsim {name}", daemon=True
         )
@@ -36,14 +36,14 @@ class BoundThread:
 
     def _serve(self, affinity: Affinity) -> None:
         affinity.bind()
-        while (errand := self.inbox.get()) is not None:
-            errand.start = perf_counter()
+        while (item := self.inbox.get()) is not None:
+            item.start = perf_counter()
             try:
-                errand.result = errand.function(errand.argument)
-            except BaseException as error:  # whoever waits for the errand raises it
-                errand.error = error
-            errand.end = perf_counter()
-            errand.outbox.put(errand)
+                item.result = item.function(item.argument)
+            except BaseException as error:  # whoever waits for the item raises it
+                item.error = error
+            item.end = perf_counter()
+            item.outbox.put(item)
 
     def join(self, deadline: float) -> None:
         self._thread.join(max(deadline - monotonic(), 0.0))
@@ -51,15 +51,15 @@ class BoundThread:
 
 def on_each(threads: Iterable[BoundThread], function: Callable[[int], Any]) -> list[Any]:
     """Calls the function in all the threads at once, with each one's position."""
-    outbox: SimpleQueue[Errand] = SimpleQueue()
-    errands = []
+    outbox: SimpleQueue[WorkItem] = SimpleQueue()
+    items = []
     for position, thread in enumerate(threads):
-        errands.append(Errand(function, position, outbox))
-        thread.inbox.put(errands[-1])
-    for _ in errands:
+        items.append(WorkItem(function, position, outbox))
+        thread.inbox.put(items[-1])
+    for _ in items:
         if error := outbox.get().error:
             raise error
-    return [errand.result for errand in errands]
+    return [item.result for item in items]
 
 
 def dismiss(threads: list[BoundThread]) -> None:

@@ -1,0 +1,141 @@
+"""The steps of a program, kept in columns so that millions of them stay small."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from librt.vecs import append, vec
+from mypy_extensions import i32, i64, u8
+
+from hetsim.core.limits import MAX_OPERANDS, MAX_STEPS, check_limit
+from hetsim.core.program import TASK, Action, Directive, Kernel, Region, Step, Task
+
+_DirectiveKind = tuple[Action, str, bool | None, Region | None]
+
+
+class StepTable:
+    """Behaves as a list of steps, except that reading a step gives a copy of it.
+
+    Step i has the operands from `operand_offsets[i]` up to `operand_offsets[i + 1]`.
+    """
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.action = vec[u8]()
+        self.kind = vec[i32]()  # an index into `kernels` for a task, else into `directive_kinds`
+        self.priority = vec[i64]()
+        self.line = vec[i32]()
+        self.operand_offsets = vec[i32]([0])
+        self.operand_datum = vec[i32]()
+        self.operand_mode = vec[u8]()
+        self.names: dict[int, str] = {}
+        self.after: dict[int, tuple[int, ...]] = {}
+        self.kernels: list[Kernel] = []
+        self.directive_kinds: list[_DirectiveKind] = []
+        self.replacements = 0  # with the length, this tells whether the table has changed
+        self.is_priority_shared = False  # a plan holds that column, which must then not change
+        self._kinds: dict[object, int] = {}
+        self._latest_kernel = -1
+        for step in steps:
+            self.append(step)
+
+    def add_task(
+        self, kernel: Kernel, data: tuple[int, ...], modes: tuple[int, ...], priority: int = 0
+    ) -> int:
+        """Appends a task, and returns its index. This is quicker than making a Task first."""
+        return self._add(TASK, self._kernel_kind(kernel), data, modes, priority)
+
+    def append(self, step: Step) -> int:
+        if isinstance(step, Task):
+            index = self.add_task(step.kernel, step.data, step.modes, step.priority)
+        else:
+            assert isinstance(step, Directive)
+            index = self._add(int(step.action), self._kind(step), step.data, step.modes, 0)
+        self._describe(index, step)
+        return index
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __iter__(self) -> Iterator[Step]:
+        return map(self.__getitem__, range(len(self.action)))
+
+    def __getitem__(self, index: int) -> Step:
+        if index < 0:
+            index += len(self.action)
+        kind: int = self.kind[index]
+        first: int = self.operand_offsets[index]
+        end: int = self.operand_offsets[index + 1]
+        data: tuple[int, ...] = tuple(self.operand_datum[first:end])
+        step: Step
+        if self.action[index] == TASK:
+            modes: tuple[int, ...] = tuple(self.operand_mode[first:end])
+            step = Task(self.kernels[kind], data, modes, self.priority[index])
+        else:
+            action, device, asynchronous, region = self.directive_kinds[kind]
+            step = Directive(action, data, device, asynchronous, region)
+        step.name = self.names.get(index, "")
+        step.after = self.after.get(index, ())
+        step.line = self.line[index]
+        return step
+
+    def __setitem__(self, index: int, step: Step) -> None:
+        """A step's action and operands cannot be replaced."""
+        if index < 0:
+            index += len(self.action)
+        old = self[index]
+        for name in ("data", "modes", "action"):
+            if getattr(old, name, None) != getattr(step, name, None):
+                raise ValueError(f"the {name} of a step cannot change once it is in a graph")
+        self.replacements += 1
+        if self.is_priority_shared:
+            self.priority, self.is_priority_shared = self.priority[:], False
+        self.priority[index] = step.priority if isinstance(step, Task) else 0
+        self.kind[index] = self._kind(step)
+        self.names.pop(index, None)
+        self.after.pop(index, None)
+        self._describe(index, step)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StepTable, (list(self),)
+
+    def _add(
+        self, action: int, kind: int, data: tuple[int, ...], modes: tuple[int, ...], priority: int
+    ) -> int:
+        index: int = len(self.action)
+        operands: int = len(self.operand_datum)
+        operands += len(data)
+        if index >= MAX_STEPS or operands > MAX_OPERANDS:
+            check_limit(index + 1, MAX_STEPS, "tasks")
+            check_limit(operands, MAX_OPERANDS, "operands")
+        self.priority = append(self.priority, priority)
+        self.action = append(self.action, action)
+        self.kind = append(self.kind, kind)
+        self.line = append(self.line, 0)
+        for position in range(len(data)):
+            self.operand_datum = append(self.operand_datum, data[position])
+            self.operand_mode = append(self.operand_mode, modes[position])
+        self.operand_offsets = append(self.operand_offsets, operands)
+        return index
+
+    def _describe(self, index: int, step: Step) -> None:
+        self.line[index] = step.line
+        if step.name:
+            self.names[index] = step.name
+        if step.after:
+            self.after[index] = step.after
+
+    def _kind(self, step: Step) -> int:
+        if isinstance(step, Task):
+            return self._kernel_kind(step.kernel)
+        assert isinstance(step, Directive)
+        kind = (step.action, step.device, step.asynchronous, step.region)
+        if kind not in self._kinds:
+            self._kinds[kind] = len(self.directive_kinds)
+            self.directive_kinds.append(kind)
+        return self._kinds[kind]
+
+    def _kernel_kind(self, kernel: Kernel) -> int:
+        if self._latest_kernel < 0 or self.kernels[self._latest_kernel] is not kernel:
+            self._latest_kernel = self._kinds.setdefault(id(kernel), len(self.kernels))
+            if self._latest_kernel == len(self.kernels):
+                self.kernels.append(kernel)
+        return self._latest_kernel

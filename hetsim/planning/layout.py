@@ -1,0 +1,71 @@
+"""The memories and workers of a run, and where its data start."""
+
+from hetsim.core.errors import InputError, listing
+from hetsim.core.parameters import RuntimeParameters
+from hetsim.core.platform import Device, Gpu, Platform
+from hetsim.core.scenario import Scenario
+from hetsim.core.timeline import NodeInfo, WorkerInfo
+from hetsim.core.units import format_size
+from hetsim.planning.plan import Layout, PlannedData, charged_size
+
+
+def make_layout(scenario: Scenario) -> Layout:
+    try:
+        parameters = scenario.parameters()
+    except InputError as error:
+        raise error.at(scenario.place_of("runtime")) from None
+    try:
+        platform = scenario.platform.using(scenario.use)
+        largest = max((datum.size for datum in scenario.graph.data), default=0)
+        nodes = [_node(device, scenario, parameters, largest) for device in platform.devices]
+        return Layout(platform, parameters, nodes, _workers(platform))
+    except InputError as error:
+        raise error.at(scenario.place_of("use")) from None
+
+
+def _node(
+    device: Device, scenario: Scenario, parameters: RuntimeParameters, largest_datum: int
+) -> NodeInfo:
+    if not isinstance(device, Gpu):
+        return NodeInfo(device.name, device.kind, False, device.memory)
+    capacity = scenario.use.gpu_memory
+    if capacity is None and device.memory:
+        capacity = int(device.memory * parameters.usable_memory)
+    if capacity == 0:
+        raise InputError(
+            f"too little memory: none of {device.name}'s is usable",
+            fix="Give it some, or leave the GPU out with `use: {gpus: 0}`.",
+        )
+    capacity = capacity or 0
+    if 0 < parameters.slab_size < capacity and largest_datum * 8 <= parameters.slab_size:
+        capacity -= capacity % parameters.slab_size  # only whole slabs can be had
+    return NodeInfo(device.name, device.kind, True, capacity)
+
+
+def _workers(platform: Platform) -> list[WorkerInfo]:
+    hosts = platform.hosts
+    workers = [WorkerInfo(gpu.name, node) for node, gpu in enumerate(platform.gpus, len(hosts))]
+    cpu_nodes = [node for node, host in enumerate(hosts) for _ in range(host.workers)]
+    workers += [WorkerInfo(f"cpu{n}", node) for n, node in enumerate(cpu_nodes)]
+    if not workers:
+        raise InputError("this run has no worker", fix="Use at least one CPU worker or one GPU.")
+    return workers
+
+
+def check_room(scenario: Scenario, layout: Layout, planned: PlannedData) -> None:
+    """Refuses data that do not fit in the memories where they start."""
+    held = [0] * len(layout.nodes)
+    for datum, start in zip(planned.data, planned.starts, strict=True):
+        if start >= layout.host_count:
+            held[start] += charged_size(datum.size, layout.parameters.slab_size)
+        elif start >= 0:
+            held[start] += datum.size
+    for node, size in zip(layout.nodes, held, strict=True):
+        if 0 < node.capacity < size:
+            names = listing([datum.name for datum in planned.data if datum.home == node.name], 4)
+            raise InputError(
+                f"too little memory: {names} start in {node.name} and take "
+                f"{format_size(size)}, but it holds {format_size(node.capacity)}",
+                scenario.place_of("workload"),
+                "Use less data, or a platform with more memory.",
+            )

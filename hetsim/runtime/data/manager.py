@@ -1,0 +1,233 @@
+"""All that the rest of the runtime may ask about data, or ask to have done to them."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from librt.vecs import append
+
+from hetsim.core.program import READ, REDUCE, WRITE, Action
+from hetsim.core.timeline import Allocations, Cause, Copies
+from hetsim.planning.plan import Plan
+from hetsim.runtime.data import directives
+from hetsim.runtime.data.channels import DriverQueues
+from hetsim.runtime.data.coherence import DEMAND, PAGE_FAULT, Coherence
+from hetsim.runtime.data.copy_engine import NOTHING_TO_DO, CopyEngine
+from hetsim.runtime.data.memory import GpuMemory
+from hetsim.runtime.data.prefetch import Prefetcher
+from hetsim.runtime.data.replicas import DEMANDED, Access, Handle, Replica, Request
+from hetsim.runtime.log import BufferLog
+from hetsim.runtime.machine import Machine, Thread
+
+__all__ = ["NOTHING_TO_DO", "Access", "CopyEngine", "DataManager"]
+
+_KERNEL_COPY: Final = int(Cause.KERNEL_COPY)
+_ARGUMENT: Final = int(Cause.ARGUMENT)
+_HINT: Final = int(Action.HINT)
+_MERGE: Final = int(Action.MERGE)
+
+
+class DataManager:
+    """A task's operands go through `fetch`, `acquire`, `copy_out` and `release`, in that order.
+
+    Whatever a call cannot provide at once is counted in the `missing` of its Access.
+    """
+
+    def __init__(self, plan: Plan, machine: Machine) -> None:
+        self._plan = plan
+        self._coherence = Coherence(plan, machine)
+        self._prefetcher = Prefetcher(plan, self._coherence)
+        self._buffer_log = BufferLog()
+        self._host_count = plan.host_count
+        self._handles = self._coherence.handles
+        self._operand_datum = plan.program.operand_datum
+        self._operand_mode = plan.program.operand_mode
+
+    def add_driver(self, thread: Thread) -> CopyEngine:
+        """Gives the next node its driver thread, which then has to step the engine returned."""
+        plan, coherence = self._plan, self._coherence
+        node = len(coherence.channels.drivers)
+        coherence.channels.drivers.append(DriverQueues(thread, plan.parameters))
+        if node >= self._host_count:
+            memory = GpuMemory(plan, node, self._handles, thread, self._buffer_log)
+            coherence.memories[node] = memory
+            for datum in range(len(plan.starts) if node in plan.starts else 0):
+                if plan.starts[datum] == node:
+                    replica = self._handles[datum].on(node)
+                    replica.pins += replica.handle.manual  # until the program frees it
+                    memory.allocate(replica)
+        return CopyEngine(node, coherence, self._prefetcher, plan.parameters)
+
+    def _handle(self, operand: int) -> Handle:
+        datum: int = self._operand_datum[operand]
+        return self._handles[datum]
+
+    # What workers ask for.
+
+    def fetch(self, access: Access, node: int, late: bool) -> bool:
+        """Pins a task's operands on a node and asks for them. Returns whether one is unified.
+
+        Cached operands move as soon as the task is taken. The `late` ones move when its turn has
+        come, since that is when a page fault or a bare OpenACC region moves them.
+        """
+        if access.prefetches is not None:
+            self._prefetcher.cancel(access)
+        has_unified = False
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            has_unified = has_unified or handle.unified
+            if not handle.manual and handle.cached != late:
+                self._fetch_operand(access, handle.on(node), self._operand_mode[operand])
+        return has_unified
+
+    def fetch_arguments(self, access: Access, node: int, size: int) -> None:
+        """Sends a GPU the bytes that a kernel takes by value."""
+        self._coherence.force(Request(None, node, size, _ARGUMENT, access.step), 0, access)
+
+    def _fetch_operand(self, access: Access, replica: Replica, mode: int) -> None:
+        coherence, handle = self._coherence, replica.handle
+        memory = coherence.memories[replica.node]
+        replica.pins += 1
+        if mode & WRITE:
+            handle.writers += 1
+        # A page of unified memory that exists elsewhere faults on a write as it does on a read.
+        needs_value = mode & READ != 0 or (handle.unified and mode & WRITE != 0)
+        if replica.valid:
+            if memory is not None:
+                memory.touch(replica)
+        elif needs_value and handle.valid_count:
+            cause = DEMAND if handle.cached else PAGE_FAULT if handle.unified else _KERNEL_COPY
+            coherence.demand(replica, access.priority, cause, access)
+        elif memory is not None and not replica.allocated:
+            coherence.channels.drivers[replica.node].reserve(replica, access)
+        if mode & (WRITE | REDUCE) and handle.request_count:
+            # A buffer must not change under a copy, so a writer waits for all of them to end.
+            access.missing += 1
+            handle.stalled = append(handle.stalled, access)
+            other = handle.first
+            while other is not None:
+                if other.incoming is not None:
+                    coherence.promote(other.incoming, DEMANDED, access.priority)
+                other = other.next
+
+    def acquire(self, access: Access, node: int) -> None:
+        """The kernel is about to be launched, with all that it needs in place."""
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            mode: int = self._operand_mode[operand]
+            if handle.manual:
+                continue
+            if mode & READ and access.prefetched_to >= 0:
+                prefetched = handle.on(access.prefetched_to)
+                if prefetched.prefetched_for:
+                    prefetched.prefetched_for -= 1
+                    self._coherence.reconsider(prefetched)
+            if mode & WRITE:
+                handle.written = True
+                self._coherence.make_sole(handle.on(node))
+            elif mode == REDUCE and not handle.on(node).partial:
+                handle.reducing = handle.on(node).partial = True
+                handle.on(node).pins += 1  # until the merge
+
+    def resize(self, datum: int, size: int) -> None:
+        self._handles[datum].size = size
+
+    def copy_out(self, access: Access) -> None:
+        """A GPU's kernel has ended, so the results that no replica may keep are sent home."""
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            if handle.copied_every_kernel and self._operand_mode[operand] & WRITE:
+                self._coherence.demand(handle.on(handle.home), 0, _KERNEL_COPY, access)
+
+    def release(self, access: Access, node: int) -> None:
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            if not handle.manual:
+                if self._operand_mode[operand] & WRITE:
+                    handle.writers -= 1
+                self._coherence.unpin(handle.on(node))
+
+    # What the program asks for.
+
+    def begin_directive(self, access: Access, action: int) -> None:
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            if action == _HINT:
+                directives.hint(self._coherence, handle, access.step)
+            elif action == _MERGE:
+                directives.begin_merge(self._coherence, handle, access)
+            else:
+                move = self._plan.program.moves[access.step]
+                directives.move(self._coherence, handle, action, move, access)
+
+    def end_directive(self, access: Access, action: int) -> None:
+        if action == _MERGE:
+            directives.end_merge(self._coherence, self._handle(access.first))
+
+    def gather_results(self) -> None:
+        for handle in self._handles:
+            if handle.written and not handle.temporary:
+                self._coherence.write_back(handle, -1)
+
+    def take_tables(self) -> tuple[Copies, Allocations]:
+        return self._coherence.log.take_table(), self._buffer_log.table()
+
+    # What schedulers ask for.
+
+    def prefetch(self, access: Access, node: int) -> None:
+        self._prefetcher.prefetch(access, node)
+
+    def send(self, datum: int, access: Access, node: int) -> None:
+        self._prefetcher.send(self._handles[datum], access, node)
+
+    def predicted_transfer(self, access: Access, node: int) -> float:
+        """Seconds to bring the inputs that are neither on a node nor on their way there."""
+        coherence = self._coherence
+        total = 0.0
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            mode: int = self._operand_mode[operand]
+            if handle.manual:
+                continue
+            if mode & READ and handle.valid_count and not _is_there_or_coming(handle.find(node)):
+                source = coherence.best_source(handle, node)
+                total += coherence.estimates.seconds(source, node, handle.size)
+            if handle.copied_every_kernel and node >= self._host_count and mode & WRITE:
+                total += coherence.estimates.seconds(node, handle.home, handle.size)
+        return total
+
+    def missing_bytes(self, access: Access, node: int) -> tuple[int, int, int]:
+        invalid = not_started = unallocated = 0
+        for operand in range(access.first, access.end):
+            handle = self._handle(operand)
+            replica = handle.find(node)
+            if handle.manual or (replica is not None and replica.valid):
+                continue
+            if node >= self._host_count and (replica is None or not replica.allocated):
+                unallocated += handle.size
+            if self._operand_mode[operand] & READ:
+                invalid += handle.size
+                if replica is None or not replica.arriving:
+                    not_started += handle.size
+        return invalid, not_started, unallocated
+
+    def valid_on(self, datum: int) -> list[int]:
+        return [replica.node for replica in self._handles[datum].replicas() if replica.valid]
+
+    def bytes_used(self, node: int) -> int:
+        """Of a GPU's capacity. A host's buffers are not counted."""
+        memory = self._coherence.memories[node]
+        return 0 if memory is None else memory.used
+
+    def starving_buffers(self, node: int) -> list[int]:
+        """The data that fill a GPU whose driver can evict none of them; else nothing."""
+        memory = self._coherence.memories[node]
+        if memory is None or not memory.starved:
+            return []
+        return [replica.handle.index for replica in memory.buffers()]
+
+
+def _is_there_or_coming(replica: Replica | None) -> bool:
+    if replica is None:
+        return False
+    return replica.valid or replica.incoming is not None or replica.queued_prefetches > 0
