@@ -86,6 +86,7 @@ class Scenario:
     seed: int = 0
     workload: Mapping[str, Any] = field(default_factory=dict)  # as written: the app and its options
     codelets: Mapping[str, UserCodelet] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # by dotted key, as `--set` gives
     place: Place | None = None
     places: Mapping[str, Place] = field(default_factory=dict)  # of the file's top-level keys
 

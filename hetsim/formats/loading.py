@@ -60,10 +60,11 @@ def build_scenario(
     check_scenario(document)
     to_platform = {k.removeprefix(_PLATFORM): v for k, v in changes if k.startswith(_PLATFORM)}
     platform = platform_from(overridden(platform_document(document), to_platform))
-    if graph is not None:
-        return scenario_from(document, platform, graph)
-    scenario = scenario_from(document, platform, load_workload(document["workload"]))
-    return replace(scenario, workload=workload_options(document["workload"]))
+    options: dict[str, Any] = {}
+    if graph is None:
+        graph, options = load_workload(document["workload"]), workload_options(document["workload"])
+    scenario = scenario_from(document, platform, graph)
+    return replace(scenario, workload=options, overrides=dict(changes))
 
 
 def load_platform(path_or_name: str | Path) -> Platform:
