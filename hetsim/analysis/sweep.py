@@ -1,23 +1,32 @@
-"""A sweep's results: the best configuration, and slices through it."""
+"""A sweep's results: the best configurations, and slices through them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from hetsim.analysis.sweep_statistics import surely_slower
 from hetsim.core.timeline import Floats
 
+# Keys that describe the world that a run meets, which nobody gets to choose.
+CONDITIONS = (
+    *("estimate_error", "noise", "repeats"),
+    *("workload.profiler_overhead", "workload.unprofiled", "workload.range"),
+)
 _LONGEST_MESSAGE = 2000
 _SHORTEST_TIME = 1e-12  # so that a run of no length has a logarithm
 
 
 class Role(Enum):
-    """What an axis stands for. The user picks a choice, to do well on every workload and seed."""
+    """What an axis stands for. The user picks a choice, to do well whatever the others are."""
 
     CHOICE = "choices"
     WORKLOAD = "workloads"
+    CONDITION = "conditions"
     SEED = "seeds"
 
 
@@ -60,6 +69,8 @@ class Outcome:
 class Configuration:
     positions: Mapping[int, int]  # by the number of each dimension that is a choice
     completion: float  # the geometric mean over the cases that it finished
+    low: float  # with `high`, the range of that figure; both equal it where there is none
+    high: float
     failures: int  # cases that it failed and another configuration finished
 
 
@@ -70,6 +81,7 @@ class SweepResult:
     outcomes: tuple[Outcome, ...]  # as nested loops over the dimensions would give them
     inputs: Mapping[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # on the grid itself
+    noisy: bool = False  # the times depend on the seed
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,6 +96,24 @@ class SweepResult:
     def times(self) -> Floats:
         return np.maximum(self.figure("completion_s"), _SHORTEST_TIME)
 
+    @cached_property
+    def ranges(self) -> tuple[Floats, Floats]:
+        """Each point's lowest and highest time, as `times` holds them.
+
+        Times carried from another GPU give a range. So does `repeats`, unless seeds do its job.
+        """
+        lows, highs = [self.figure("estimate_low_s")], [self.figure("estimate_high_s")]
+        if not self.varied(Role.SEED):
+            after_tasks = self.times - self.figure("makespan_s")
+            lows.append(self.figure("interval_low_s") + after_tasks)
+            highs.append(self.figure("interval_high_s") + after_tasks)
+        low = np.maximum(np.fmin.reduce([self.times, *lows]), _SHORTEST_TIME)
+        return low, np.fmax.reduce([self.times, *highs])
+
+    @cached_property
+    def has_ranges(self) -> bool:
+        return bool((self.ranges[0] < self.ranges[1]).any())
+
     def varied(self, *roles: Role) -> list[int]:
         """The numbers of the dimensions with one of these roles and more than one value."""
         return [n for n, d in enumerate(self.dimensions) if d.role in roles and len(d.values) > 1]
@@ -95,29 +125,63 @@ class SweepResult:
     @cached_property
     def ranking(self) -> list[Configuration]:
         """The configurations, best first. Those that finished more cases rank higher."""
-        times = _by_case(self.times, self.choices)
-        shape, finished = times.shape[:-1], np.isfinite(times).sum(axis=-1).ravel()
-        means = np.exp(np.nansum(np.log(times), axis=-1).ravel() / np.maximum(finished, 1))
-        order = np.lexsort((means, -finished))
+        figures = [_by_case(each, self.choices) for each in (self.times, *self.ranges)]
+        *shape, cases = figures[0].shape
+        finished = np.isfinite(figures[0]).sum(axis=-1).ravel()
+        logs = np.array([np.nansum(np.log(each), axis=-1).ravel() for each in figures])
+        means = np.exp(logs / np.maximum(finished, 1))
+        order = np.lexsort((means[0], -finished))
         order = order[finished[order] > 0]
         positions = np.transpose(np.unravel_index(order, shape)).tolist()
         return [
-            Configuration(
-                dict(zip(self.choices, position, strict=True)),
-                float(means[n]),
-                int(times.shape[-1] - finished[n]),
+            Configuration(dict(zip(self.choices, place, strict=True)), time, low, high, failures)
+            for place, (time, low, high), failures in zip(
+                positions, means.T[order].tolist(), (cases - finished[order]).tolist(), strict=True
             )
-            for n, position in zip(order.tolist(), positions, strict=True)
         ]
 
-    def through_best(self, free: Sequence[int]) -> Floats:
-        """Times by the `free` dimensions, then by case, with the other choices at their best."""
-        held = {n: at for n, at in self.ranking[0].positions.items() if n not in free}
-        index = tuple(
-            slice(held[n], held[n] + 1) if n in held else slice(None)
+    @cached_property
+    def best(self) -> list[Configuration]:
+        """The fastest configuration, and all that neither seeds nor ranges can tell from it."""
+        rivals = [each for each in self.ranking if each.failures == self.ranking[0].failures]
+        if len(rivals) < 2:
+            return rivals
+        # A seed that changes nothing would only count the same evidence again.
+        seeds = [n for n in self.varied(Role.SEED) if not is_constant(self.times, n)]
+        others = [n for n in range(len(self.shape)) if n not in (*self.choices, *seeds)]
+        places = tuple(np.transpose([list(each.positions.values()) for each in rivals]))
+        logs = np.log(self.times).transpose([*self.choices, *others, *seeds])[places]
+        samples = math.prod(self.shape[n] for n in seeds)
+        slower = surely_slower(logs.reshape(len(rivals), -1, samples))
+        return [
+            each
+            for each, is_slower in zip(rivals, slower.tolist(), strict=True)
+            if not is_slower or each.low <= rivals[0].high
+        ]
+
+    def restricted(self, positions: Mapping[int, int]) -> "SweepResult":
+        """The part of the sweep in which these dimensions have one value each."""
+        points = np.arange(len(self.outcomes)).reshape(self.shape)[self._holding(positions)]
+        dimensions = tuple(
+            replace(each, values=(each.values[positions[n]],)) if n in positions else each
+            for n, each in enumerate(self.dimensions)
+        )
+        outcomes = tuple(self.outcomes[point] for point in points.ravel().tolist())
+        return replace(self, dimensions=dimensions, outcomes=outcomes)
+
+    def held(self, free: Sequence[int]) -> dict[int, int]:
+        """The fastest configuration's position on each choice that is not `free`."""
+        return {n: at for n, at in self.ranking[0].positions.items() if n not in free}
+
+    def through_best(self, values: Floats, free: Sequence[int]) -> Floats:
+        """Values by the `free` dimensions, then by case, with the other choices at their best."""
+        return _by_case(values[self._holding(self.held(free))], free)
+
+    def _holding(self, positions: Mapping[int, int]) -> tuple[slice, ...]:
+        return tuple(
+            slice(positions[n], positions[n] + 1) if n in positions else slice(None)
             for n in range(len(self.shape))
         )
-        return _by_case(self.times[index], free)
 
     def settings(self, positions: Mapping[int, int]) -> str:
         """These values in words, leaving out the axes that have only one value."""
@@ -125,7 +189,11 @@ class SweepResult:
         return ", ".join(self.dimensions[n].setting(positions[n]) for n in shown)
 
     def point(self, index: int) -> str:
-        return self.settings(dict(enumerate(map(int, np.unravel_index(index, self.shape)))))
+        return self.settings(self.positions(index))
+
+    def positions(self, index: int) -> dict[int, int]:
+        """Where a point lies on each dimension."""
+        return dict(enumerate(map(int, np.unravel_index(index, self.shape))))
 
     @cached_property
     def errors(self) -> dict[str, list[int]]:
@@ -135,6 +203,39 @@ class SweepResult:
     @cached_property
     def warnings(self) -> dict[str, list[int]]:
         return _points_by(outcome.warnings for outcome in self.outcomes)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        failed = [
+            self._values(self.positions(point)) | {"error": message}
+            for message, points in self.errors.items()
+            for point in points
+        ]
+        entry = {"format": 1, "points": len(self.outcomes), "best": self._best_entries()}
+        if conditions := self.varied(Role.CONDITION):
+            entry["best_by_condition"] = [
+                self._values({n: at}) | {"best": self.restricted({n: at})._best_entries()}
+                for n in conditions
+                for at in range(self.shape[n])
+            ]
+        return entry | {"failed": failed}
+
+    def _best_entries(self) -> list[dict[str, Any]]:
+        return [
+            self._values(each.positions)
+            | {"completion_s": each.completion}
+            | ({"estimate_s": {"low": each.low, "high": each.high}} if each.low < each.high else {})
+            for each in self.best
+        ]
+
+    def _values(self, positions: Mapping[int, int]) -> dict[str, Any]:
+        return {
+            key: value
+            for n, at in positions.items()
+            for key, value in zip(
+                self.dimensions[n].keys, self.dimensions[n].values[at], strict=True
+            )
+        }
 
 
 def geometric_mean(times: Floats) -> Floats:

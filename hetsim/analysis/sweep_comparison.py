@@ -1,17 +1,19 @@
 """What a sweep shows: schedulers compared point by point, and the conclusion in words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from hetsim.analysis.sweep import Role, SweepResult, is_constant
+from hetsim.analysis.sweep import Configuration, Role, SweepResult, is_constant
+from hetsim.analysis.sweep_statistics import TIE
 from hetsim.core.timeline import Floats
 from hetsim.core.units import format_flop_rate, format_time
 
-_TIE = 1e-9  # relative
 _NEAR = 0.01
+_MOST_NAMED = 12  # configurations in a sentence; the table and `--json` have them all
 _MOST_FOR_ALL_PAIRS = 6  # more schedulers are each compared with the leader alone
 
 
@@ -56,9 +58,9 @@ def paired(result: SweepResult) -> list[Pair]:
                 _interval(samples),
                 len(samples),
                 sampled,
-                faster=int((differences < -_TIE).sum()),
-                tied=int((abs(differences) <= _TIE).sum()),
-                slower=int((differences > _TIE).sum()),
+                faster=int((differences < -TIE).sum()),
+                tied=int((abs(differences) <= TIE).sum()),
+                slower=int((differences > TIE).sum()),
             )
         )
     return found
@@ -90,31 +92,93 @@ def _interval(samples: Floats) -> tuple[float, float] | None:
     return math.exp(samples.mean() - half), math.exp(samples.mean() + half)
 
 
+def time_and_range(configuration: Configuration) -> str:
+    time, low, high = configuration.completion, configuration.low, configuration.high
+    ends = f" ({format_time(low, 3)} to {format_time(high, 3)})" if low < high else ""
+    return format_time(time) + ends
+
+
 def conclusion(result: SweepResult) -> list[str]:
-    best, *others = result.ranking
+    if not result.ranking:
+        return ["Every point failed."]
+    best = result.best
+    cases = _cases(result)
+    if len(best) == 1:
+        mean = f", as a geometric mean over {cases}" if cases else ""
+        sentences = [
+            f"Best: {result.settings(best[0].positions)}, at {time_and_range(best[0])}{mean}."
+        ]
+    else:
+        sentences = _joint_best(result, f", as geometric means over {cases}" if cases else "")
+    joint = {id(each) for each in best}
+    rest = [c for c in result.ranking if c.failures == best[0].failures and id(c) not in joint]
+    sentences += [_the_rest(best, rest)] if rest else []
+    return sentences + [_under_conditions(result, n) for n in result.varied(Role.CONDITION)]
+
+
+def _cases(result: SweepResult) -> str:
     finished = np.isfinite(result.times)
     cases = []
-    for role in (Role.WORKLOAD, Role.SEED):
+    for role in (Role.WORKLOAD, Role.CONDITION, Role.SEED):
         if axes := result.varied(role):
             rest = tuple(n for n in range(finished.ndim) if n not in axes)
-            cases.append(f"{int(finished.any(axis=rest).sum()):,} {role.value}")
-    mean = f", as a geometric mean over {' and '.join(cases)}" if cases else ""
-    sentences = [
-        f"Best: {result.settings(best.positions)}, at {format_time(best.completion)}{mean}."
+            titles = " and ".join(result.dimensions[n].title for n in axes)
+            noun = f"values of {titles}" if role is Role.CONDITION else role.value
+            cases.append(f"{int(finished.any(axis=rest).sum()):,} {noun}")
+    return " and ".join(cases)
+
+
+def _joint_best(result: SweepResult, mean: str) -> list[str]:
+    best = result.best
+    first, last = best[0], best[-1]
+    times = f"from {time_and_range(first)} to {time_and_range(last)}"
+    if last.completion <= first.completion * (1 + TIE):
+        why, times = "tie", f"at {time_and_range(first)}"
+    elif all(each.low <= first.high for each in best):
+        why = "have ranges that overlap"
+    else:
+        why = f"are too close for the seeds{' and ranges' * result.has_ranges} to tell apart"
+    varied = result.varied(Role.CHOICE)
+    shared = {n: first.positions[n] for n in varied if len({c.positions[n] for c in best}) == 1}
+    names = [
+        result.settings({n: each.positions[n] for n in varied if n not in shared})
+        for each in best[:_MOST_NAMED]
     ]
-    rivals = [each for each in others if each.failures == best.failures]
-    if rivals:
-        near = sum(each.completion <= best.completion * (1 + _NEAR) for each in rivals)
-        slowest = f"the slowest takes {rivals[-1].completion / best.completion:.3g} times as long"
-        if near:
-            more = "1 other configuration is" if near == 1 else f"{near:,} other configurations are"
-            sentences.append(f"{more} within {_NEAR:.0%} of it; {slowest}.")
-        elif len(rivals) == 1:
-            sentences.append(f"{slowest.replace('the slowest', 'The other')}.")
-        else:
-            behind = rivals[0].completion / best.completion - 1
-            sentences.append(f"The next best takes {behind:.1%} longer; {slowest}.")
-    return sentences
+    more = f"; and {len(best) - _MOST_NAMED:,} more" if len(best) > _MOST_NAMED else ""
+    common = f"All have {result.settings(shared)}. " if shared else ""
+    return [
+        f"No single best: {len(best):,} configurations {why}, {times}{mean}.",
+        f"{common}They are: {'; '.join(names)}{more}.",
+    ]
+
+
+def _the_rest(best: Sequence[Configuration], rest: Sequence[Configuration]) -> str:
+    def longer(other: Configuration) -> str:
+        ratio = other.completion / best[0].completion
+        if ratio >= 1.5:
+            return f"{ratio:.3g} times as long as"
+        return f"{ratio - 1:.1%} longer than" if ratio >= 1.001 else "under 0.1% longer than"
+
+    if len(rest) == 1:
+        return f"The other takes {longer(rest[0])} the fastest."
+    slowest = rest[-1].completion / best[0].completion
+    return (
+        f"The next takes {longer(rest[0])} the fastest, "
+        f"and the slowest {slowest:.3g} times as long."
+    )
+
+
+def _under_conditions(result: SweepResult, number: int) -> str:
+    """Whether one configuration will do, whatever value this condition has."""
+    dimension, choices = result.dimensions[number], result.varied(Role.CHOICE)
+    parts = [result.restricted({number: at}) for at in range(len(dimension.values))]
+    winners = [{result.settings(each.positions) for each in part.best} for part in parts]
+    opening = f"{dimension.title} is a condition and not a choice, so it is not ranked."
+    if not choices:
+        return opening
+    if always := sorted(set.intersection(*filter(None, winners))):
+        return f"{opening} At each of its values, nothing is clearly faster than {always[0]}."
+    return f"{opening} The best configuration depends on it."
 
 
 def _best_is_at_an_end(result: SweepResult, number: int) -> bool:
@@ -123,13 +187,20 @@ def _best_is_at_an_end(result: SweepResult, number: int) -> bool:
     if dimension.role is not Role.CHOICE or not dimension.keys[0].startswith("workload."):
         return False
     numbers = [first for first, *_ in dimension.values if not isinstance(first, str)]
-    best = dimension.values[result.ranking[0].positions[number]][0]
-    return len(numbers) > 2 and best in (min(numbers), max(numbers))
+    best = {dimension.values[each.positions[number]][0] for each in result.best}
+    return len(numbers) > 2 and best in ({min(numbers)}, {max(numbers)})
 
 
 def caveats(result: SweepResult) -> list[str]:
     """What could make the conclusion mislead."""
     found = list(result.remarks)
+    if not result.ranking:
+        return found
+    if result.noisy and len(result.ranking) > 1 and not result.varied(Role.SEED):
+        found.append(
+            "These runs are random and have one seed, so their order may be luck. "
+            "Add `--vary seed=0..9` to find out."
+        )
     for n in result.varied(*Role):
         dimension = result.dimensions[n]
         if is_constant(result.times, n):

@@ -6,9 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from hetsim.formats.atomic import write_text
+from hetsim.formats.source import read_bytes
 from hetsim.report.blocks import Cell, Page, Section, Table
 from hetsim.report.timeline.gantt import ROOM, Packer
 
+_LONGEST_HEAD = 2**16  # bytes, within which a page's title ends
 # The page joins these scripts into one module, so each comes after those that it uses.
 _SCRIPTS = (
     *("format", "unpack", "charts", "axis", "track", "signals", "painter"),
@@ -23,6 +25,11 @@ def inputs_section(inputs: Iterable[tuple[str, str]], study: str) -> Section:
 
 def write_page(page: Page, path: str | Path) -> None:
     write_text(Path(path), render_page(page))
+
+
+def is_page(path: Path) -> bool:
+    """Whether hetsim wrote this file, so that it may remove it once it is out of date."""
+    return path.is_file() and " · hetsim</title>".encode() in read_bytes(path, _LONGEST_HEAD)
 
 
 def render_page(page: Page, room: int = ROOM) -> str:

@@ -1,11 +1,33 @@
 """Results for the report's tests."""
 
+import math
 import random
 
+import numpy as np
+
+from hetsim.analysis.sweep import Dimension, Outcome, Role, SweepResult
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Gpu, Host, Link, Platform
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.study.run import run_scenario
+
+FAILED = math.nan
+
+
+def dimension(key, values, role=Role.CHOICE):
+    return Dimension((key,), tuple((value,) for value in values), role)
+
+
+def sweep_of(dimensions, times, schedulers=("a", "b"), flops=None, **keys):
+    outcomes = [
+        Outcome.failure("no")
+        if math.isnan(time)
+        else Outcome({"completion_s": time, "flops": flops[n] if flops else 0})
+        for n, time in enumerate(np.ravel(times).tolist())
+    ]
+    return SweepResult(
+        "study", (*dimensions, dimension("scheduler", schedulers)), tuple(outcomes), **keys
+    )
 
 
 def machine(cpus, gpus):

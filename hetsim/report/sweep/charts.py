@@ -1,7 +1,7 @@
 """The charts of a sweep's report. Each is a slice through the best configuration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -29,6 +29,7 @@ from hetsim.report.text import duration, label, plain, time_unit
 _MOST_TICKS = 24
 _MOST_WRITTEN = (8, 24)  # columns and rows of a heat map whose cells hold text
 _WIDE = 8  # values that span this factor get a logarithmic axis
+_ORDERED = (Role.CHOICE, Role.CONDITION)  # lines join the values of such an axis
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "cross")
 _SHADES = ((0, "#f4f9fd"), (0.5, "#b5d6ec"), (1, "#5ba3d0"))  # dark text is legible on all
 
@@ -36,14 +37,15 @@ _SHADES = ((0, "#f4f9fd"), (0.5, "#b5d6ec"), (1, "#5ba3d0"))  # dark text is leg
 def curve(result: SweepResult, number: int) -> Chart:
     last = len(result.shape) - 1
     dimension, schedulers = result.dimensions[number], result.dimensions[last].labels
-    times = result.through_best([last, number])
+    times = result.through_best(result.times, [last, number])
+    lows, highs = _ranges(result, [last, number])
     means = geometric_mean(times)
     longest, shortest = np.fmax.reduce(means, None, initial=0), np.fmin.reduce(means, None)
     unit = time_unit(float(longest))
     numbers = _numbers(dimension)
     x = np.array(numbers or range(len(dimension.values)), dtype=float)
     order = np.argsort(x, kind="stable")
-    averaged = [n for n in result.varied(Role.WORKLOAD, Role.SEED) if n != number]
+    averaged = [n for n in result.varied(Role.WORKLOAD, Role.CONDITION, Role.SEED) if n != number]
     spread = bool(averaged) and all(result.dimensions[n].role is Role.SEED for n in averaged)
     traces = []
     for n, (name, colour) in enumerate(colours_by_rank(schedulers).items()):
@@ -53,15 +55,17 @@ def curve(result: SweepResult, number: int) -> Chart:
             "name": label(name, 32),
             "x": x[order].tolist(),
             "y": y.tolist(),
-            "mode": "lines+markers" if numbers and dimension.role is Role.CHOICE else "markers",
+            "mode": "lines+markers" if numbers and dimension.role in _ORDERED else "markers",
             "line": {"color": colour, "width": 2},
             "marker": {"color": colour, "size": 8, "symbol": _SYMBOLS[n % len(_SYMBOLS)]},
             "hovertext": [plain(dimension.setting(position)) for position in order.tolist()],
             "hovertemplate": f"%{{hovertext}}<br>%{{y:.4~r}} {unit.name}",
         }
-        if spread:
-            above, below = cases.max(axis=1) - y, y - cases.min(axis=1)
-            bars = {"array": above.tolist(), "arrayminus": below.tolist()}
+        if spread or result.has_ranges:
+            low, high = lows[n, order] / unit.factor, highs[n, order] / unit.factor
+            if not result.has_ranges:
+                low, high = cases.min(axis=1), cases.max(axis=1)
+            bars = {"array": (high - y).tolist(), "arrayminus": (y - low).tolist()}
             trace["error_y"] = bars | {"thickness": 1, "width": 3}
         traces.append(trace)
     xaxis = _ticked(dimension, x)
@@ -72,7 +76,9 @@ def curve(result: SweepResult, number: int) -> Chart:
         ticks = _round_numbers(shortest, longest)
         texts = [duration(tick) for tick in ticks]
         yaxis = axis(type="log", tickvals=[tick / unit.factor for tick in ticks], ticktext=texts)
-    note = _held(result, [last, number]) + (" Bars span the seeds." if spread else "")
+    note = _held(result, [last, number])
+    if spread or result.has_ranges:
+        note += f" Bars span {'the ranges' if result.has_ranges else 'the seeds'}."
     chart = figure(traces, 360, xaxis=xaxis, yaxis=yaxis, showlegend=True)
     return Chart(chart, f"Completion by {dimension.title}", note.strip())
 
@@ -81,15 +87,21 @@ def heat_map(result: SweepResult, one: int, other: int) -> Chart:
     """Each cell has the time of the scheduler that is best there."""
     last = len(result.shape) - 1
     rows, columns = sorted((one, other), key=lambda n: -result.shape[n])
-    means = geometric_mean(result.through_best([rows, columns, last]))
+    free = [rows, columns, last]
+    means = geometric_mean(result.through_best(result.times, free))
+    lows, highs = _ranges(result, free)
     best = np.fmin.reduce(means, axis=-1)
-    winners = means <= best[..., np.newaxis] * (1 + 1e-9)
     names = result.dimensions[last].labels
 
-    def text(row: int, column: int) -> str:
-        won = np.flatnonzero(winners[row, column]).tolist()
-        winner = label(names[won[0]], 12) if len(won) == 1 else "tie"
-        return duration(best[row, column], 3) + (f"<br>{winner}" if len(names) > 1 else "")
+    def text(row: int, column: int, written: bool) -> str:
+        at = row, column, int(np.nanargmin(means[row, column]))
+        time = _time(means[at], lows[at], highs[at])
+        if len(names) == 1:
+            return time
+        if not written:  # A map that large would take long to test cell by cell.
+            return f"{time}<br>shortest under {label(names[at[2]])}"
+        won = _best_schedulers(result, {rows: row, columns: column})
+        return f"{time}<br>{label(names[at[2]], 12) if len(won) == 1 else f'{len(won)} joint best'}"
 
     # Workloads differ in size, so each is shaded against its own best.
     within = tuple(
@@ -103,12 +115,16 @@ def heat_map(result: SweepResult, one: int, other: int) -> Chart:
 
 def scheduler_map(result: SweepResult, number: int) -> Chart:
     last = len(result.shape) - 1
-    means = geometric_mean(result.through_best([number, last]))
+    means = geometric_mean(result.through_best(result.times, [number, last]))
+    lows, highs = _ranges(result, [number, last])
     ratios = means / np.fmin.reduce(means, axis=1, keepdims=True)
 
-    def text(row: int, column: int) -> str:
-        ratio = ratios[row, column]
-        return f"{duration(means[row, column], 3)}<br>{'best' if ratio == 1 else change(ratio)}"
+    def text(row: int, column: int, written: bool) -> str:
+        won = _best_schedulers(result, {number: row}) if written else []
+        verdict = change(ratios[row, column])
+        if column in won:
+            verdict = "best" if len(won) == 1 else "joint best"
+        return f"{_time(means[row, column], lows[row, column], highs[row, column])}<br>{verdict}"
 
     chart = _shaded(ratios, text, result.dimensions[number], result.dimensions[last])
     note = f"Shaded against the best in each row. {_held(result, [number, last])}"
@@ -148,16 +164,32 @@ def pairs_chart(pairs: Sequence[Pair]) -> Chart:
         yaxis=rows_axis([f"{pair.scheduler} / {pair.baseline}" for pair in pairs], 40),
         shapes=[equal | {"line": {"color": MUTED, "width": 1, "dash": "dash"}}],
     )
-    return Chart(chart)
+    return Chart(chart, "Pairs of schedulers", "with 95% intervals")
+
+
+def _ranges(result: SweepResult, free: Sequence[int]) -> list[Floats]:
+    return [geometric_mean(result.through_best(ends, free)) for ends in result.ranges]
+
+
+def _time(seconds: float, low: float, high: float) -> str:
+    ends = f"<br>{duration(low, 2)} to {duration(high, 2)}" if low < high else ""
+    return duration(seconds, 3) + ends
+
+
+def _best_schedulers(result: SweepResult, cell: Mapping[int, int]) -> list[int]:
+    """Those that are best, or cannot be told from the best, in one cell of a heat map."""
+    last = len(result.shape) - 1
+    part = result.restricted({**result.held([*cell, last]), **cell})
+    return [each.positions[last] for each in part.best]
 
 
 def _shaded(
-    ratios: Floats, text: Callable[[int, int], str], rows: Dimension, columns: Dimension
+    ratios: Floats, text: Callable[[int, int, bool], str], rows: Dimension, columns: Dimension
 ) -> Spec:
     height, width = ratios.shape
     written = width <= _MOST_WRITTEN[0] and height <= _MOST_WRITTEN[1]
     cells = [
-        [text(r, c) if np.isfinite(ratios[r, c]) else "failed" for c in range(width)]
+        [text(r, c, written) if np.isfinite(ratios[r, c]) else "failed" for c in range(width)]
         for r in range(height)
     ]
     worst = max(float(np.fmax.reduce(ratios, None, initial=1)), 1.01)
@@ -186,7 +218,8 @@ def _shaded(
     }
     xaxis = _ticked(columns, np.arange(float(width))) | {"showgrid": False}
     yaxis = _ticked(rows, np.arange(float(height))) | {"showgrid": False, "autorange": "reversed"}
-    pixels = min(max(38 * height, 120), 920)
+    lines = max(cell.count("<br>") for row in cells for cell in row) + 1 if written else 1
+    pixels = min(max(max(38, 18 * lines) * height, 120), 1300 if written else 920)
     yaxis["title"] = _title(rows.title, pixels // 7)
     return figure([trace], 80 + pixels, xaxis=xaxis, yaxis=yaxis)
 
@@ -226,6 +259,5 @@ def _numbers(dimension: Dimension) -> list[float]:
 
 
 def _held(result: SweepResult, free: Sequence[int]) -> str:
-    best = result.ranking[0].positions
-    held = {n: best[n] for n in result.varied(Role.CHOICE) if n not in free}
+    held = {n: at for n, at in result.held(free).items() if result.shape[n] > 1}
     return f"With {result.settings(held)}." if held else ""

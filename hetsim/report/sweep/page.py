@@ -20,30 +20,20 @@ _PAIRED = (
 
 
 def write_sweep_page(result: SweepResult, path: str | Path) -> None:
-    """Writes one HTML file. At least one point must have finished."""
+    """Writes one HTML file that works offline."""
     write_page(sweep_page(result), path)
 
 
 def sweep_page(result: SweepResult) -> Page:
-    last = len(result.shape) - 1
-    axes = [n for n in result.varied(Role.CHOICE, Role.WORKLOAD) if n != last]
-    axes = [n for n in axes if not is_constant(result.times, n)] or axes or result.varied(Role.SEED)
     sections = [Section("Summary", _summary(result))]
-    if axes:
-        curves = [charts.curve(result, n) for n in axes]
-        sections.append(Section("Curves", [Columns(curves)], "Lower is better."))
-    if maps := _heat_maps(result, axes):
-        sections.append(Section("Heat maps", [Columns(maps)], "Lighter is better."))
-    if pairs := paired(result):
-        blocks = [charts.pairs_chart(pairs), tables.pairs_table(pairs)]
-        sections.append(Section("Schedulers", blocks, _PAIRED))
-    messages = [
-        tables.messages_table(result, found, title)
-        for title, found in (("Failed points", result.errors), ("Warnings", result.warnings))
-        if found
-    ]
-    if messages:
-        sections.append(Section("Messages", messages))
+    if result.errors:
+        causes = tables.messages_table(result, result.errors, "By cause")
+        each = Fold("Each failed point", [tables.failures_table(result)])
+        sections.append(Section("Failed points", [causes, each]))
+    if result.ranking:
+        sections += _evidence(result)
+    if result.warnings:
+        sections.append(Section("Warnings", [tables.messages_table(result, result.warnings, "")]))
     swept = {
         f"{d.title} (swept)": listing([f"({x})" if d.keys[1:] else x for x in d.labels], 40)
         for d in result.dimensions
@@ -57,28 +47,45 @@ def sweep_page(result: SweepResult) -> Page:
 def _summary(result: SweepResult) -> list[Block]:
     notes = caveats(result)
     total = len(result.outcomes)
-    failed = sum(map(len, result.errors.values()))
-    warned = sum(bool(outcome.warnings) for outcome in result.outcomes)
-    notes += [
-        f"{count:,} of {total:,} points {what}; see Messages."
-        for count, what in ((failed, "failed"), (warned, "had a warning"))
-        if count
-    ]
+    if failed := sum(map(len, result.errors.values())):
+        notes.insert(0, f"{failed:,} of {total:,} points failed; see Failed points for why.")
+    if warned := sum(bool(outcome.warnings) for outcome in result.outcomes):
+        notes.append(f"{warned:,} of {total:,} points had a warning; see Warnings.")
     blocks: list[Block] = [Sentences(conclusion(result))]
     if notes:
         blocks.append(Notice("Read with care", notes))
+    if not result.ranking:
+        return blocks
     blocks.append(tables.ranking_table(result))
     choices = result.varied(Role.CHOICE)
+    if choices:
+        blocks += [tables.best_by_value(result, n) for n in result.varied(Role.CONDITION)]
     if len(choices) > 1:
         best = [tables.best_by_value(result, n) for n in choices]
         blocks.append(Fold("The best for each value of an axis", best))
     return blocks
 
 
+def _evidence(result: SweepResult) -> list[Section]:
+    last = len(result.shape) - 1
+    axes = [n for n in result.varied(Role.CHOICE, Role.WORKLOAD, Role.CONDITION) if n != last]
+    axes = [n for n in axes if not is_constant(result.times, n)] or axes or result.varied(Role.SEED)
+    sections = []
+    if axes:
+        curves = [charts.curve(result, n) for n in axes]
+        sections.append(Section("Curves", [Columns(curves)], "Lower is better."))
+    if maps := _heat_maps(result, axes):
+        sections.append(Section("Heat maps", [Columns(maps)], "The bluer a cell, the slower."))
+    if pairs := paired(result):
+        blocks = [charts.pairs_chart(pairs), tables.pairs_table(pairs)]
+        sections.append(Section("Schedulers", blocks, _PAIRED))
+    return sections
+
+
 def _heat_maps(result: SweepResult, axes: list[int]) -> list[Block]:
     pairs = islice(combinations(axes, 2), _MOST_HEAT_MAPS)
     maps: list[Block] = [charts.heat_map(result, *pair) for pair in pairs]
     if result.shape[-1] > 1:
-        alone = [n for n in axes if not maps or result.dimensions[n].role is Role.WORKLOAD]
+        alone = [n for n in axes if not maps or result.dimensions[n].role is not Role.CHOICE]
         maps += [charts.scheduler_map(result, n) for n in alone]
     return maps

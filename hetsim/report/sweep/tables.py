@@ -1,13 +1,17 @@
 """The tables of a sweep's report."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from hetsim.analysis.sweep import Configuration, Role, SweepResult
-from hetsim.analysis.sweep_comparison import Pair
+from hetsim.analysis.sweep_comparison import Pair, time_and_range
 from hetsim.core.units import format_time
 from hetsim.report.blocks import Table
 
 _MOST_ROWS = 200
+_MOST_NAMED = 6  # configurations or values in one cell
 
 
 def change(ratio: float) -> str:
@@ -17,41 +21,68 @@ def change(ratio: float) -> str:
 
 
 def ranking_rows(result: SweepResult, most: int) -> tuple[list[str], list[list[str]]]:
-    """A header and the best configurations, for the terminal as well."""
-    return _rows(result, result.ranking[:most])
+    table = ranking_table(result, most)
+    return list(table.headings), [[str(cell) for cell in row] for row in table.rows]
 
 
-def _rows(
-    result: SweepResult, configurations: Sequence[Configuration]
-) -> tuple[list[str], list[list[str]]]:
+def ranking_table(result: SweepResult, most: int = _MOST_ROWS) -> Table:
+    """The fastest configurations, for the terminal as well as the page."""
+    ranking, best = result.ranking, result.best
+    joint = {id(each) for each in best} if len(best) > 1 else set()
     shown = result.varied(Role.CHOICE) or result.choices[-1:]
-    best = result.ranking[0]
     header = [key for n in shown for key in result.dimensions[n].keys]
     rows = []
-    for each in configurations:
-        values = [str(v) for n in shown for v in result.dimensions[n].values[each.positions[n]]]
-        against = change(each.completion / best.completion)
-        if each.failures > best.failures:
+    for each in ranking[:most]:
+        against = change(each.completion / best[0].completion)
+        if each.failures > best[0].failures:
             against = f"failed {each.failures:,} of the cases"
-        rows.append([*values, format_time(each.completion), "" if each is best else against])
-    return [*header, "completion", "against the best"], rows
+        elif each is best[0]:
+            against = "joint best" if joint else ""
+        elif id(each) in joint:
+            against = "joint best" if result.has_ranges else f"{against}, joint best"
+        values = [str(v) for n in shown for v in result.dimensions[n].values[each.positions[n]]]
+        figures = [format_time(each.completion)]
+        if result.has_ranges:
+            figures += [_range(each), _place(each, ranking)]
+        rows.append([*values, *figures, against])
+    notes = []
+    if len(ranking) > most:
+        notes.append(
+            f"The best {most} of {len(ranking):,} configurations; the CSV file has every point."
+        )
+    if result.has_ranges:
+        notes.append("Two whose ranges overlap are not ranked: `place` spans those they may take.")
+    figures = ["completion", *["range", "place"] * result.has_ranges, "against the best"]
+    unfolded = max(8, min(len(best), 24))
+    return Table(
+        [*header, *figures], rows, "Configurations", " ".join(notes), len(header), unfolded
+    )
 
 
-def ranking_table(result: SweepResult) -> Table:
-    header, rows = ranking_rows(result, _MOST_ROWS)
-    cut = len(result.ranking) > _MOST_ROWS
-    note = f"The best {_MOST_ROWS} of {len(result.ranking):,}." if cut else ""
-    return Table(header, rows, "Configurations", note, text_columns=len(header) - 2, shown=8)
+def _range(configuration: Configuration) -> str:
+    low, high = configuration.low, configuration.high
+    return f"{format_time(low, 3)} to {format_time(high, 3)}" if low < high else "–"
 
 
-def best_by_value(result: SweepResult, dimension: int) -> Table:
-    """For a reader who cannot choose this value freely."""
-    best: dict[int, Configuration] = {}
-    for each in result.ranking:
-        best.setdefault(each.positions[dimension], each)
-    header, rows = _rows(result, [best[position] for position in sorted(best)][:_MOST_ROWS])
-    title = f"The best for each {result.dimensions[dimension].title}"
-    return Table(header, rows, title, text_columns=len(header) - 2)
+def _place(own: Configuration, ranking: Sequence[Configuration]) -> str:
+    first = 1 + sum((each.failures, each.high) < (own.failures, own.low) for each in ranking)
+    last = sum((each.failures, each.low) <= (own.failures, own.high) for each in ranking)
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def best_by_value(result: SweepResult, number: int) -> Table:
+    """The best configurations for each value of one axis, which the reader may be stuck with."""
+    dimension = result.dimensions[number]
+    free = [n for n in result.varied(Role.CHOICE) if n != number]
+    rows = []
+    for at, value in enumerate(dimension.labels[:_MOST_ROWS]):
+        best = result.restricted({number: at}).best
+        names = [result.settings({n: each.positions[n] for n in free}) for each in best]
+        more = f"; and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        time = time_and_range(best[0]) if best else "failed"
+        rows.append([value, "; or ".join(names[:_MOST_NAMED]) + more, time])
+    title = f"The best for each {dimension.title}"
+    return Table([dimension.title, "best", "completion"], rows, title, text_columns=2)
 
 
 def pairs_table(pairs: Sequence[Pair]) -> Table:
@@ -82,8 +113,28 @@ def _verdict(pair: Pair) -> str:
 
 def messages_table(result: SweepResult, messages: Mapping[str, list[int]], title: str) -> Table:
     rows = [
-        [message, result.point(points[0]), f"{len(points):,}"]
+        [_which(result, points), message, f"{len(points):,}"]
         for message, points in list(messages.items())[:_MOST_ROWS]
     ]
     note = "The CSV file has the rest." if len(messages) > _MOST_ROWS else ""
-    return Table(["Message", "First point", "Points"], rows, title, note, text_columns=2, shown=6)
+    return Table(["Which", "Message", "Points"], rows, title, note, text_columns=2, shown=6)
+
+
+def _which(result: SweepResult, points: Sequence[int]) -> str:
+    """Describes some points by the values that they have, on the axes where they lack others."""
+    taken = [np.unique(positions).tolist() for positions in np.unravel_index(points, result.shape)]
+    terms = [
+        f"{dimension.title} = {' or '.join(dimension.labels[at] for at in own[:_MOST_NAMED])}"
+        + (" or others" if len(own) > _MOST_NAMED else "")
+        for dimension, own in zip(result.dimensions, taken, strict=True)
+        if len(own) < len(dimension.values)
+    ]
+    amount = "all" if len(points) == math.prod(map(len, taken)) else "some"
+    return f"{amount} with {'; '.join(terms)}" if terms else amount
+
+
+def failures_table(result: SweepResult) -> Table:
+    failed = [n for n, outcome in enumerate(result.outcomes) if outcome.error]
+    rows = [[result.point(n), result.outcomes[n].error] for n in failed[:_MOST_ROWS]]
+    note = f"The first {_MOST_ROWS}; the CSV file has all." if len(failed) > _MOST_ROWS else ""
+    return Table(["Point", "Cause"], rows, note=note, text_columns=2, shown=_MOST_ROWS)

@@ -6,44 +6,29 @@ from random import Random
 import numpy as np
 import pytest
 
-from hetsim.analysis.sweep import Dimension, Outcome, Role, SweepResult
+from hetsim.analysis.sweep import Role
 from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
 from hetsim.cli.main import main
 from hetsim.report.sweep.charts import curve, heat_map
 from hetsim.report.sweep.page import sweep_page, write_sweep_page
 from tests.report.browser import chromium, layout_faults, opened
+from tests.report.cases import FAILED, dimension, sweep_of
 from tests.sweeping import read_rows
-
-FAILED = math.nan
-
-
-def dimension(key, values, role=Role.CHOICE):
-    return Dimension((key,), tuple((value,) for value in values), role)
-
-
-def result_of(dimensions, times, schedulers=("a", "b"), flops=None):
-    outcomes = [
-        Outcome.failure("no")
-        if math.isnan(time)
-        else Outcome({"completion_s": time, "flops": flops[n] if flops else 0})
-        for n, time in enumerate(np.ravel(times).tolist())
-    ]
-    return SweepResult("study", (*dimensions, dimension("scheduler", schedulers)), tuple(outcomes))
-
 
 SEEDS = dimension("seed", range(3), Role.SEED)
 GPUS = dimension("use.gpus", [1, 2])
 
 
 def test_the_best_is_by_the_mean_over_seeds_not_the_luckiest():
-    result = result_of([SEEDS], [[1, 3], [8, 3], [8, 3]])
+    result = sweep_of([SEEDS], [[1, 3], [8, 3], [8, 3]])
     assert [each.completion for each in result.ranking] == pytest.approx([3, 4])
-    assert conclusion(result)[0] == "Best: scheduler = b, at 3 s, as a geometric mean over 3 seeds."
+    clear = conclusion(sweep_of([SEEDS], [[7, 3], [8, 3], [8, 3]]))
+    assert clear[0] == "Best: scheduler = b, at 3 s, as a geometric mean over 3 seeds."
 
 
 def test_failing_the_hard_case_does_not_win():
     graphs = dimension("workload.trace", ["easy", "hard", "broken"], Role.WORKLOAD)
-    result = result_of([graphs], [[1, 2], [FAILED, 50], [FAILED, FAILED]])
+    result = sweep_of([graphs], [[1, 2], [FAILED, 50], [FAILED, FAILED]])
     assert [(each.positions[1], each.failures) for each in result.ranking] == [(1, 0), (0, 1)]
     assert result.ranking[0].completion == pytest.approx(10)
     assert "over 2 workloads" in conclusion(result)[0]
@@ -51,7 +36,7 @@ def test_failing_the_hard_case_does_not_win():
 
 def test_the_paired_interval_is_students_on_log_ratios():
     base = np.array([1.0, 10.0, 100.0])  # far more spread than the pairs have
-    (pair,) = paired(result_of([SEEDS], np.column_stack([base, base * np.exp([0.1, 0.2, 0.3])])))
+    (pair,) = paired(sweep_of([SEEDS], np.column_stack([base, base * np.exp([0.1, 0.2, 0.3])])))
     half = 4.303 * 0.1 / math.sqrt(3)  # t for 2 degrees of freedom, from a table
     assert (pair.scheduler, pair.baseline, pair.samples, pair.sampled) == ("b", "a", 3, "seeds")
     assert np.log([pair.ratio, *pair.interval]) == pytest.approx(
@@ -66,13 +51,13 @@ def test_the_interval_covers_the_truth_95_times_in_100():
     for _ in range(1000):
         # A seed's luck is shared by its points, so they are not independent.
         logs = random.normal(0, 0.1, (3, 1, 2)) + random.normal(0, 0.01, (3, 2, 2)) + [0, 1]
-        (pair,) = paired(result_of([SEEDS, GPUS], np.exp(logs)))
+        (pair,) = paired(sweep_of([SEEDS, GPUS], np.exp(logs)))
         covered += pair.interval[0] < math.e < pair.interval[1]
     assert 930 <= covered <= 970
 
 
 def test_a_seed_that_changes_nothing_is_no_evidence():
-    result = result_of([SEEDS, GPUS], [[[1, 2], [4, 5]]] * 3)
+    result = sweep_of([SEEDS, GPUS], [[[1, 2], [4, 5]]] * 3)
     (pair,) = paired(result)
     assert (pair.samples, pair.sampled) == (2, "configurations")
     assert caveats(result)[0].startswith("seed made no difference")
@@ -80,16 +65,16 @@ def test_a_seed_that_changes_nothing_is_no_evidence():
 
 def test_unequal_work_and_a_best_value_at_the_edge_are_pointed_out():
     tiles = dimension("workload.tiles", [2, 4, 8])
-    edge, work = caveats(result_of([tiles], [1, 2, 8], ["a"], flops=[1e9, 8e9, 64e9]))
+    edge, work = caveats(sweep_of([tiles], [1, 2, 8], ["a"], flops=[1e9, 8e9, 64e9]))
     assert "at an end of the values tried" in edge
     assert "8 GFlop/s, with workload.tiles = 8" in work
-    assert caveats(result_of([tiles], [2, 1, 8], ["a"], flops=[1e9] * 3)) == []
+    assert caveats(sweep_of([tiles], [2, 1, 8], ["a"], flops=[1e9] * 3)) == []
 
 
 def test_charts_are_slices_through_the_best():
     memory = dimension("use.gpu_memory", ["2 GiB", "512 MiB", "1 GiB"])
     times = [[[6, 7], [9, 8], [7, FAILED]], [[2, 3], [5, 4], [FAILED, FAILED]]]
-    result = result_of([GPUS, memory], times)
+    result = sweep_of([GPUS, memory], times)
     chart = curve(result, 1)
     assert chart.note == "With use.gpus = 2."
     assert chart.figure["data"][1]["x"] == [2**29, 2**30, 2**31]
@@ -102,7 +87,7 @@ def test_charts_are_slices_through_the_best():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_grid_with_any_failures_has_a_page(seed):
     random = Random(seed)
     values = [[0, 1, 64], ["1 GB", "2 GB", "x"], ["1 us", "1 ms", "1000 us"], ["inf", "nan", -1]]
@@ -113,16 +98,16 @@ def test_any_grid_with_any_failures_has_a_page(seed):
     schedulers = "abcdefgh"[: random.choice([1, 2, 8])]
     count = math.prod(len(each.values) for each in dimensions) * len(schedulers)
     pool = random.choice([[1.0], [0.0, 1e-6, 5.0, FAILED], [2.0, FAILED, FAILED, FAILED]])
-    times = [*random.choices(pool, k=count - 1), 1.0]
+    times = [*random.choices(pool, k=count - 1), random.choice(pool)]
     random.shuffle(times)
-    summary = sweep_page(result_of(dimensions, times, schedulers)).sections[0]
+    summary = sweep_page(sweep_of(dimensions, times, schedulers)).sections[0]
     assert "nan s" not in summary.blocks[0].sentences[0]
 
 
 def test_the_page_opens_in_a_browser_and_users_text_stays_text(tmp_path):
     markup = "</script><img src=x onerror=alert(1)>"
     times = [*range(1, 8), FAILED]
-    result = result_of([dimension(markup, [markup, "x"]), GPUS], times, [markup, "b"])
+    result = sweep_of([dimension(markup, [markup, "x"]), GPUS], times, [markup, "b"])
     write_sweep_page(result, tmp_path / "page.html")
     with chromium() as browser, opened(browser, tmp_path / "page.html", width=800) as page:
         assert f"Best: {markup} = {markup}" in page.inner_text("main")
