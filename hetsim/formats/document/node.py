@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
+from hetsim.core.bundle import bundled_folder
 from hetsim.core.errors import InputError, Place
 from hetsim.formats.source import is_file, read_text, too_deep
 
@@ -16,12 +17,13 @@ FORMAT: Final = 1  # of every YAML and JSON file that hetsim reads or writes
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[)')
 _JSON_GAP = re.compile(r"[\s,:]*")
+_NO_CHANGES: Mapping[tuple[str | int, ...], Place] = {}
 
 
 class Node:
     """A value in a document. `node[key]` is one of its parts, and holds None if that is absent."""
 
-    __slots__ = ("file", "key", "lines", "parent", "value")
+    __slots__ = ("changes", "file", "key", "lines", "parent", "value")
 
     def __init__(
         self,
@@ -37,6 +39,8 @@ class Node:
         self.lines = lines
         self.parent = parent
         self.key = key
+        # For each part that an override has replaced, the keys that lead to it, and who set it.
+        self.changes: Mapping[tuple[str | int, ...], Place] = _NO_CHANGES
 
     def __getitem__(self, key: str | int) -> "Node":
         if isinstance(self.value, dict):
@@ -56,7 +60,9 @@ class Node:
 
     def holding(self, value: Any) -> "Node":
         """Another value in this one's place."""
-        return Node(value, self.file, self.lines, self.parent, self.key)
+        node = Node(value, self.file, self.lines, self.parent, self.key)
+        node.changes = self.changes
+        return node
 
     def _locate(self) -> tuple[int, Any]:
         if self.parent is None:
@@ -71,7 +77,22 @@ class Node:
 
     @property
     def place(self) -> Place:
-        return Place(self.file, self.line)
+        """Where this value was written: in the file, or in the override that replaced it."""
+        origins: dict[str, None] = {}
+        node, replaced = self, False
+        path: tuple[str | int, ...] = ()
+        while node.parent is not None and not replaced:
+            node, path = node.parent, (node.key, *path)
+            for changed, origin in reversed(list(node.changes.items())):
+                if not replaced and changed[: len(path)] == path[: len(changed)]:
+                    origins[str(origin)] = None
+                    replaced = len(changed) <= len(path)
+        if not origins:
+            return Place(self.file, self.line)
+        # Where only some parts of it were replaced, a user's file may be at fault too.
+        if replaced or Path(self.file).parent in map(bundled_folder, ("platforms", "scenarios")):
+            return Place(", ".join(reversed(origins)))
+        return Place(f"{Place(self.file, self.line)} with {', '.join(reversed(origins))}")
 
     @property
     def title(self) -> str:

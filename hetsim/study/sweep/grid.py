@@ -48,9 +48,11 @@ class Grid:
         self._platform_changes = {k: v for k, v in changes.items() if k.startswith(_PLATFORM)}
         document = overridden(document, _without(changes, self._platform_changes))
         axes = _merged(document, more, changes)
+        self._places = {key: axis.place for axis in axes for key in axis.keys}
         for axis in axes:
             if axis.keys == (SCHEDULERS,):
-                document = overridden(document, {SCHEDULERS: [each for (each,) in axis.values]})
+                listed = {SCHEDULERS: [each for (each,) in axis.values]}
+                document = overridden(document, listed, places=self._places)
         self.axes = [axis for axis in axes if axis.keys != (SCHEDULERS,)]
         self.document = document
         self.changes = changes
@@ -59,7 +61,7 @@ class Grid:
         self._platforms: dict[str, Node] = {}
         self._schedulers: dict[str, tuple[SchedulerChoice, ...]] = {}
         self.remarks = self._half_swept_links(self._first_valid_platform())
-        labels = self._checked_schedulers(next((a for a in axes if a not in self.axes), None))
+        labels = self._checked_schedulers()
         self.dimensions = (
             *(Dimension(a.keys, _cells(a), _role(a)) for a in self.axes),
             Dimension(("scheduler",), tuple((label,) for label in labels), Role.CHOICE),
@@ -106,7 +108,7 @@ class Grid:
             self.document["sweep"][LINK_SPEED].holding(changes.pop(LINK_SPEED, 1)), POSITIVE
         )
         to_platform = {k: v for k, v in changes.items() if k.startswith(_PLATFORM)}
-        scenario = overridden(self.document, _without(changes, to_platform))
+        scenario = overridden(self.document, _without(changes, to_platform), places=self._places)
         scenario = scenario.holding(_without(scenario.value, ["sweep"]))
         check_scenario(scenario)
         named = repr(scenario["platform"].value)
@@ -114,7 +116,7 @@ class Grid:
             self._platforms[named] = platform_document(scenario)
         to_platform = self._platform_changes | to_platform
         parts = {key.removeprefix(_PLATFORM): value for key, value in to_platform.items()}
-        return scenario, overridden(self._platforms[named], parts), speed
+        return scenario, overridden(self._platforms[named], parts, _PLATFORM, self._places), speed
 
     def _choices(self, scenario: Node) -> tuple[SchedulerChoice, ...]:
         node = scenario[SCHEDULERS]
@@ -124,9 +126,9 @@ class Grid:
             self._schedulers[written] = default if node.value is None else read_schedulers(node)
         return self._schedulers[written]
 
-    def _checked_schedulers(self, axis: Axis | None) -> list[str]:
+    def _checked_schedulers(self) -> list[str]:
         """Checks the schedulers and their options, and returns their labels."""
-        place = axis.place if axis else self.document[SCHEDULERS].place
+        place = self.document[SCHEDULERS].place
         choices = self._choices(self.document)
         try:
             for choice in choices:
@@ -160,7 +162,7 @@ class Grid:
                 return platform
             except InputError as error:
                 errors.append(error)
-        raise self._at_its_axis(errors[0])
+        raise errors[0]
 
     def _half_swept_links(self, platform: Node) -> tuple[str, ...]:
         keys = [*self._platform_changes, *(key for axis in self.axes for key in axis.keys)]
@@ -176,13 +178,6 @@ class Grid:
             f"A link's `bandwidth` changes, but not the platform's {' or '.join(kept)}. "
             f"The axis `{LINK_SPEED}: [0.5, 1, 2]` scales all of them.",
         )
-
-    def _at_its_axis(self, error: InputError) -> InputError:
-        for axis in self.axes:
-            words = [word for key in axis.keys for word in (key, *key.split("."))]
-            if any(f"'{word}'" in error.problem for word in words):
-                return InputError(error.problem, axis.place, error.fix)
-        return error
 
 
 def _merged(document: Node, more: Sequence[Axis], changes: Mapping[str, Any]) -> list[Axis]:
