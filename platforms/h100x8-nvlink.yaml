@@ -14,10 +14,8 @@ gpus:
     name: gpu0
     kind: h100
     memory: 79.125 GiB
-    memory_bandwidth: 3.352 TB/s
     staging_upload: 6.104 GB/s
     staging_download: 16.61 GB/s
-    flop_rate: {float32: 66.91 TFlop/s, float64: 33.45 TFlop/s}
     source: Assumed to be like the GPU that was measured for h100.
   - {<<: *h100, name: gpu1}
   - {<<: *h100, name: gpu2}

@@ -117,9 +117,7 @@ def _print_rows(rows: Sequence["Timed"]) -> None:
                 f"{row.deviation / (row.mean or 1):.0%}",
                 format_time(row.launch, 3) if row.launch else "",
                 str(row.count),
-                f"{timed.outliers}, up to {format_time(timed.slowest, 3)}"
-                if timed.outliers
-                else "",
+                f"{timed.outliers}, up to {format_time(row.slowest, 3)}" if timed.outliers else "",
             )
         )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from hetsim.core.footprint import Operands
+from hetsim.core.gpu_figures import GpuFigures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class Measurement:
     deviation: float = 0.0
     count: int = 0
     samples: tuple[float, ...] = ()  # outliers included
+    slowest: float = 0.0  # of all the samples, since `samples` may hold the means of groups
     launch: float = 0.0  # seconds that a call takes from the thread that drives the GPUs
     # Seconds with nothing else running: on one CPU worker, or from a call to an idle GPU.
     alone: float = 0.0
@@ -55,7 +57,8 @@ class Estimate:
     """A duration, what it rests on, and how it varies."""
 
     seconds: float
-    basis: str  # given, recorded, measured, interpolated, extrapolated, roofline or speed-up
+    # One of given, recorded, measured, interpolated, extrapolated, carried, roofline and speed-up.
+    basis: str
     predicted: float  # what schedulers believe
     launch: float = 0.0
     noise: tuple[float, ...] = ()  # the samples, each divided by their mean
@@ -73,6 +76,7 @@ class Model:
     history: tuple[Measurement, ...] = ()
     regression: PowerLaw | None = None  # by default one is fitted around the size asked for
     source: str = ""
+    measured_on: GpuFigures | None = None  # the GPU, as it was when a calibration timed it
 
     def estimate(self, operands: Operands) -> Estimate | None:
         rows = [row for row in self.history if _same_dtype(row.dtype, operands.dtype)]
@@ -165,6 +169,9 @@ class ModelSet:
 
     def codelets(self) -> list[str]:
         return list(dict.fromkeys(codelet for codelet, _ in self._models))
+
+    def of_codelet(self, codelet: str) -> list[Model]:
+        return [model for model in self if model.codelet == codelet]
 
     def implementations(self, codelet: str, device: str) -> list[Model]:
         return list(self._models.get((codelet, device), {}).values())

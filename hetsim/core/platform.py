@@ -1,9 +1,10 @@
 """A machine: memories with their workers, and what joins them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from hetsim.core.errors import InputError, Place
+from hetsim.core.gpu_figures import GpuFigures
 from hetsim.core.limits import MAX_MEMORIES, MAX_WORKERS, check_limit
 from hetsim.core.models import ModelSet
 from hetsim.core.parameters import RuntimeChoice
@@ -39,6 +40,11 @@ class Host(Device):
 
 @dataclass(frozen=True, kw_only=True)
 class Gpu(Device):
+    # These four are as in GpuFigures.
+    architecture: str = ""
+    multiprocessors: int = 0
+    clock: float = 0.0
+    tensor_rates: Mapping[str, float] = field(default_factory=dict)
     # Pageable memory goes through a pinned buffer a piece at a time, with no overlap.
     # The rates are those of that host-side copy; 0 means that the platform does not say.
     staging_upload: float = 0.0
@@ -47,6 +53,10 @@ class Gpu(Device):
     # Unified memory. These defaults are assumed: a 2 MiB migration unit, 30 us to serve a fault.
     page_size: int = 2 * 2**20
     fault_cost: float = 30e-6
+
+    @property
+    def figures(self) -> GpuFigures:
+        return GpuFigures(**{each.name: getattr(self, each.name) for each in fields(GpuFigures)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +107,8 @@ class Platform:
     peer_copies: bool = True  # false: GPU to GPU is two copies, through host memory
     models: ModelSet = field(default_factory=ModelSet)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
+    # Which point of its range a time takes if it is carried from another GPU: low, central or high.
+    carry: str = "central"
     overheads_build: str = ""  # the Python and engine that `runtime` was measured with, if any
     source: str = ""
     place: Place | None = field(default=None, compare=False)

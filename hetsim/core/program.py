@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Final
 
+from hetsim.core.gpu_figures import Recording
+
 # Access modes are bit sets and not an enum, since the runtime tests them for every operand.
 READ: Final = 1
 WRITE: Final = 2
@@ -96,6 +98,7 @@ class Kernel:
     arguments: tuple[float, ...] = ()  # scalars handed to the real codelet
     resizes: dict[int, int] = field(default_factory=dict)  # datum index to its new size
     footprint: str = ""  # StarPU's hash of the operands, where a trace recorded it
+    recording: Recording | None = None  # where a profile measured `time`, so that it can be carried
 
 
 class Step:

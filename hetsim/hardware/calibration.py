@@ -9,6 +9,7 @@ import numpy as np
 
 from hetsim.core.errors import InputError
 from hetsim.core.footprint import Operands
+from hetsim.core.gpu_figures import GpuFigures
 from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
 from hetsim.core.platform import Gpu
@@ -39,7 +40,7 @@ class Timed:
     implementation: str
     row: Measurement
     outliers: int
-    slowest: float
+    gpu: GpuFigures | None
 
 
 def summarise(samples: Samples, operands: Operands, flops: float) -> Measurement:
@@ -58,6 +59,7 @@ def summarise(samples: Samples, operands: Operands, flops: float) -> Measurement
         deviation=rounded(pstdev(durations)),
         count=len(durations),
         samples=tuple(map(rounded, groups)),
+        slowest=rounded(durations[-1]),
         launch=rounded(median(samples.launches)) if samples.launches else 0.0,
         alone=rounded(samples.alone),
         flops=round(flops),
@@ -73,6 +75,7 @@ def with_row(models: ModelSet, timed: Timed) -> ModelSet:
         device=timed.device,
         implementation=timed.implementation,
         source="measured",
+        measured_on=timed.gpu,
     )
     model = next((m for m in known if m.implementation == timed.implementation), fresh)
     operands = Operands(row.shape, row.dtype, row.size)
@@ -106,6 +109,7 @@ class Calibrator:
         self._workers = len(affinities)
         self._cpu_timer = CpuTimer(affinities, effort)
         self._effort = effort
+        self._gpus = gpus
         # The first GPU of a kind stands for the kind. The others get models of their own.
         kinds = [gpu.kind for gpu in gpus]
         self._gpu_labels = [g.name if g.kind in kinds[:n] else g.kind for n, g in enumerate(gpus)]
@@ -157,10 +161,16 @@ class Calibrator:
                 doing(f"{name} on GPU {number}")
                 with blaming(name, "gpu"), using_gpu(number):
                     samples = time_on_gpu(sample, prepare, self._effort)
-                yield _timed(sample, label, implementation, samples)
+                yield _timed(sample, label, implementation, samples, self._gpus[number].figures)
 
 
-def _timed(sample: SampleTask, device: str, implementation: str, samples: Samples) -> Timed:
+def _timed(
+    sample: SampleTask,
+    device: str,
+    implementation: str,
+    samples: Samples,
+    gpu: GpuFigures | None = None,
+) -> Timed:
     fence = OUTLIER_FACTOR * median(samples.durations)
     return Timed(
         sample.model,
@@ -168,5 +178,5 @@ def _timed(sample: SampleTask, device: str, implementation: str, samples: Sample
         implementation,
         summarise(samples, sample.operands, sample.kernel.flops),
         sum(duration > fence for duration in samples.durations),
-        max(samples.durations),
+        gpu,
     )

@@ -4,19 +4,14 @@ import math
 import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hetsim.core.gpu_table import card_of_kind, identify, kind_of
 from hetsim.core.platform import Gpu
 
 _SYSTEM = Path("/")
 _MEMORY_STEP = 2**27  # capacities are rounded down to this, so that they read well
-_NO_MEANING = re.compile(
-    r"\((r|tm)\)|@.*|\d+-core|\b(intel|amd|nvidia|tesla|geforce|cpu|processor|\d+gb|hbm\w*)\b"
-)
-# By compute capability, from the throughput table of the CUDA C++ Programming Guide.
-_FLOAT32_LANES = dict.fromkeys(("60", "70", "75", "80"), 64)
-_FLOAT32_LANES |= dict.fromkeys(("61", "86", "89", "90"), 128)
 
 
 @dataclass(frozen=True)
@@ -67,6 +62,13 @@ class Processors:
 class FoundGpu:
     gpu: Gpu  # its position among those found is its CUDA device number
     node: int  # the number of the nearest host memory, or -1
+    product: str = ""  # as the driver names it
+
+    def is_of_kind(self, kind: str) -> bool:
+        """Older platforms have the product's name without its memory, such as `a100-sxm4`."""
+        card = card_of_kind(kind)
+        known = card.figures.kind if card else kind.casefold()
+        return known == self.gpu.kind or kind.casefold() == kind_of(self.product)
 
 
 def find_processors(root: Path = _SYSTEM, allowed: set[int] | None = None) -> Processors:
@@ -124,31 +126,37 @@ def _describe_gpu(number: int) -> FoundGpu:
 
     device = cupy.cuda.Device(number)
     properties, attributes = cupy.cuda.runtime.getDeviceProperties(number), device.attributes
-    lanes = _FLOAT32_LANES.get(device.compute_capability, 0) * attributes["MultiProcessorCount"]
-    single = 2e3 * lanes * attributes["ClockRate"]  # a multiply-add a cycle; clocks are in kHz
-    double = single / attributes["SingleToDoublePrecisionPerfRatio"]
+    product = properties["name"].decode()
+    # Clocks are in kHz, and memory moves data on both edges of its own.
     bandwidth = 2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
+    figures = identify(
+        product,
+        properties["totalGlobalMem"] // _MEMORY_STEP * _MEMORY_STEP,
+        attributes["MultiProcessorCount"],
+        rounded(bandwidth),
+        attributes["ClockRate"] * 1e3,
+        f"{device.compute_capability[:-1]}.{device.compute_capability[-1]}",
+    )
+    origin = "published"
+    if card_of_kind(figures.kind) is None:
+        origin, single = "from the driver's figures, without tensor cores", figures.flop_rate("")
+        double = single / attributes["SingleToDoublePrecisionPerfRatio"]
+        figures = replace(
+            figures, flop_rates={"float32": rounded(single), "float64": rounded(double)}
+        )
     gpu = Gpu(
         name=f"gpu{number}",
-        kind=kind_of(properties["name"].decode()) or "cuda",
-        memory=properties["totalGlobalMem"] // _MEMORY_STEP * _MEMORY_STEP,
-        flop_rates={"float32": rounded(single), "float64": rounded(double)} if single else {},
-        memory_bandwidth=rounded(bandwidth),
-        source=f"{properties['name'].decode()}. Memory and peak rates: from the driver's figures, "
-        "without tensor cores. Staging: measured. Page size and fault cost: assumed.",
+        **vars(figures),
+        source=f"{product}. Peak rates: {origin}. Memory and staging: measured. "
+        "Page size and fault cost: assumed.",
     )
     nearest = _read(_SYSTEM / "sys/bus/pci/devices" / device.pci_bus_id.lower() / "numa_node")
-    return FoundGpu(gpu, int(nearest or -1))
+    return FoundGpu(gpu, int(nearest or -1), product)
 
 
 def rounded(figure: float) -> float:
     """No measurement here is good to more than four digits."""
     return float(f"{figure:.4g}")
-
-
-def kind_of(product: str) -> str:
-    """'NVIDIA H100 80GB HBM3' is 'h100'."""
-    return "-".join(re.findall(r"[a-z0-9]+", _NO_MEANING.sub(" ", product.casefold())))
 
 
 def _cpu_kind(root: Path) -> str:

@@ -1,19 +1,21 @@
 """Where each kind of task can run, and how long it takes there."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hetsim.core.bundle import bundled_folder
 from hetsim.core.errors import InputError, listing, suggest, warn
 from hetsim.core.footprint import Operands, describe_operands
-from hetsim.core.models import Estimate
+from hetsim.core.models import Estimate, Model
 from hetsim.core.platform import Device, Gpu, Host, Platform
 from hetsim.core.program import SCRATCH, Datum, Kernel, Task
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_size
+from hetsim.planning.kernel_names import read_name
+from hetsim.planning.origins import Origins
 from hetsim.runtime.job import Cost
 
 
@@ -28,6 +30,7 @@ class CostTable:
         self.nodes = nodes
         self.fastest = fastest
         self.models = platform.models
+        self._origins = Origins(platform)
         self.costs: list[Cost] = []
         self._known: dict[tuple[object, ...], Cost] = {}
         self._warnings: dict[tuple[str, str], dict[str, None]] = {}
@@ -62,8 +65,8 @@ class CostTable:
         kernel, modes = step.kernel, step.modes
         operands = describe_operands(data, kernel.footprint)
         if SCRATCH in modes and not any(
-            (found := self._from_models(kernel.codelet, operands, device))
-            and found.basis == "measured"
+            (found := self._find_model(kernel.codelet, operands, device))
+            and found[0].basis == "measured"
             for device in self.devices
         ):  # a model may or may not count working space
             proper = [datum for datum, mode in zip(data, modes, strict=True) if mode != SCRATCH]
@@ -98,7 +101,7 @@ class CostTable:
         own = [self._estimate(kernel, operands, device) for device in self.devices]
         staffed = [e for d, e in zip(self.devices, own, strict=True) if _has_worker(d)]
         if kernel.recorded_time and kernel.time and not any(staffed):  # it ran on the other family
-            own = [self._from_models(kernel.codelet, operands, device) for device in self.devices]
+            own = [self._from_models(kernel, operands, device) for device in self.devices]
         elif kernel.recorded_time and not kernel.time and all(map(_is_guess, staffed)):
             own = [_listed(kernel.recorded_time, device, "recorded") for device in self.devices]
         on_cpu = next((e for d, e in zip(self.devices, own, strict=True) if e and _is_cpu(d)), None)
@@ -122,30 +125,43 @@ class CostTable:
     def _estimate(self, kernel: Kernel, operands: Operands, device: Device) -> Estimate | None:
         if kernel.time:
             given = _listed(kernel.time, device, "given")
+            if given and isinstance(device, Gpu):
+                return self._origins.of_recording(given, kernel, device)
             # Beside a time, flops alone only feed the GFlop/s curve.
             return given or (_roofline(kernel, operands, device) if kernel.bytes_touched else None)
-        modelled = self._from_models(kernel.codelet, operands, device)
+        modelled = self._from_models(kernel, operands, device)
         # A calibrated platform should measure a built-in codelet, not guess it.
         can_calibrate = self.scenario.graph.calibrate_arguments and any(self.models)
         return modelled or (None if can_calibrate else _roofline(kernel, operands, device))
 
-    def _from_models(self, codelet: str, operands: Operands, device: Device) -> Estimate | None:
+    def _from_models(self, kernel: Kernel, operands: Operands, device: Device) -> Estimate | None:
+        found = self._find_model(kernel.codelet, operands, device)
+        if found and isinstance(device, Gpu):
+            return self._origins.of_model(*found, kernel, operands, device)
+        return found[0] if found else None
+
+    def _find_model(
+        self, codelet: str, operands: Operands, device: Device
+    ) -> tuple[Estimate, Model] | None:
+        fixed = self.scenario.implementations.get(codelet)
+        for models in self._candidates(codelet, device):
+            found = [(e, model) for model in models if (e := model.estimate(operands))]
+            if found:
+                seen = self._implementations.setdefault(codelet, {})
+                seen.update(dict.fromkeys(model.implementation for _, model in found))
+                found = [pair for pair in found if pair[1].implementation == fixed] or found
+                return min(found, key=lambda pair: pair[0].predicted) if self.fastest else found[0]
+        return None
+
+    def _candidates(self, codelet: str, device: Device) -> Iterator[list[Model]]:
+        """The device's own models, most specific first, and then those of another GPU."""
         named = self.scenario.model_names.get(codelet)
         synonyms = (*self.scenario.graph.model_names.get(codelet, ()), codelet)
         # StarPU's name for an app's codelet also finds the model that hetsim calibrated for it.
         names = (named,) if named and named not in synonyms else (named or synonyms[0], *synonyms)
-        fixed = self.scenario.implementations.get(codelet)
-        for name in names:
-            for label in device.labels:
-                models = self.models.implementations(name, label)
-                found = [e for model in models if (e := model.estimate(operands))]
-                if not found:
-                    continue
-                seen = self._implementations.setdefault(codelet, {})
-                seen.update(dict.fromkeys(e.implementation for e in found))
-                found = [e for e in found if e.implementation == fixed] or found
-                return min(found, key=lambda e: e.predicted) if self.fastest else found[0]
-        return None
+        yield from (self.models.implementations(n, label) for n in names for label in device.labels)
+        if isinstance(device, Gpu):
+            yield from (self._origins.foreign_models(name, device) for name in names)
 
     def _calibrate_command(self) -> str:
         from shlex import quote
@@ -229,6 +245,7 @@ class CostTable:
             "recorded": "there is no model, so the times recorded in the trace are used",
             "too large": "some tasks do not fit in memory, so they are never run there",
         }
+        self._origins.warn()
         for (caveat, kind), affected in self._warnings.items():
             if caveat in messages:
                 warn(f"{listing(affected)} on {kind}: {messages[caveat]}")
@@ -243,6 +260,8 @@ def _listed(times: Mapping[str, float], device: Device, basis: str) -> Estimate 
 def _roofline(kernel: Kernel, operands: Operands, device: Device) -> Estimate | None:
     rates = device.flop_rates
     rate = rates.get(operands.dtype) or rates.get("") or min(rates.values(), default=0.0)
+    if isinstance(device, Gpu) and read_name(kernel.codelet).tensor_cores:
+        rate = device.tensor_rates.get(operands.dtype, rate)
     limits = [(kernel.flops, rate), (kernel.bytes_touched, device.memory_bandwidth)]
     times = [amount / peak for amount, peak in limits if amount and peak]
     if not times or (kernel.flops and not rate):

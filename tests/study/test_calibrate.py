@@ -18,13 +18,14 @@ from hetsim.apps import build_app
 from hetsim.cli.main import main
 from hetsim.core.errors import RunError
 from hetsim.core.footprint import Operands, describe_operands
+from hetsim.core.gpu_table import kind_of
 from hetsim.formats.loading import load_platform
 from hetsim.formats.native.platform_file import read_platform, write_platform
 from hetsim.hardware import timing
 from hetsim.hardware.builtin import REAL_APPS, app_workload, smallest_options, tile_options
 from hetsim.hardware.calibration import KEPT_SAMPLES, Calibrator, summarise
 from hetsim.hardware.codelet import Codelet, resized
-from hetsim.hardware.probe import find_gpus, find_processors, free_memory, kind_of
+from hetsim.hardware.probe import find_gpus, find_processors, free_memory
 from hetsim.hardware.timing import Effort, Samples
 from hetsim.study.calibration import calibrate
 

@@ -14,6 +14,7 @@ from hetsim.formats.document.fields import Count, Flops, Name, Real, Scalar, Siz
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT, Node, check_format, read_document
 from hetsim.formats.document.validation import Entry, FileEntry, scalars, validate_file, written
+from hetsim.formats.native.device_entry import FiguresEntry, figures_entry, read_figures
 
 _OPERAND = re.compile(r"\d{1,18}(x\d{1,18})*|\d{1,18}B")
 _SAMPLE = Scalar("a number of seconds from 0", float)
@@ -37,6 +38,7 @@ class Row(Entry, kw_only=True):
     mean: Time
     deviation: Time | None = None
     count: Count | None = None
+    slowest: Time | None = None
     launch: Time | None = None
     alone: Time | None = None
     predicted: Time | None = None
@@ -61,6 +63,7 @@ class ModelEntry(Entry, kw_only=True):
     device: Name
     implementation: Name | None = None
     source: Text | None = None
+    measured_on: FiguresEntry | None = None
     regression: Regression | None = None
     history: list[Row] | None = None
 
@@ -89,6 +92,7 @@ def models_listed(entries: Node) -> ModelSet:
             **scalars(node, ModelEntry),
             history=tuple(_measurement(row) for row in node["history"]),
             regression=_regression(node["regression"]),
+            measured_on=read_figures(node["measured_on"]) if node["measured_on"].value else None,
         )
         key = (model.codelet, model.device, model.implementation)
         if key in models:
@@ -129,6 +133,8 @@ def write_models(models: ModelSet, path: str | Path) -> None:
 
 def _model_entry(model: Model) -> dict[str, Any]:
     entry = written(model, ModelEntry)
+    if model.measured_on is not None:
+        entry["measured_on"] = figures_entry(model.measured_on)
     if model.regression is not None:
         entry["regression"] = written(model.regression, Regression)
     if model.history:

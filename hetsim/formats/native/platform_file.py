@@ -2,25 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from hetsim.core.errors import InputError, suggest
-from hetsim.core.graph import ELEMENT_SIZES
+from hetsim.core.gpu_figures import GpuFigures
+from hetsim.core.gpu_table import Card, card_of_kind
 from hetsim.core.models import ModelSet
 from hetsim.core.network import build_network
-from hetsim.core.platform import Device, Gpu, Host, Link, Platform, Route
+from hetsim.core.platform import Gpu, Host, Link, Platform, Route
 from hetsim.formats.document import fields
 from hetsim.formats.document.fields import (
     Bandwidth,
-    Count,
-    FlopRate,
     Name,
     Positive,
     Scalar,
-    Size,
     Switch,
     Text,
     Time,
@@ -30,12 +29,21 @@ from hetsim.formats.document.node import FORMAT, Node, check_format, read_docume
 from hetsim.formats.document.validation import (
     Entry,
     FileEntry,
-    parse,
     parse_all,
     parse_each,
     scalars,
     validate_file,
     written,
+)
+from hetsim.formats.native.device_entry import (
+    GpuEntry,
+    HostEntry,
+    card_of,
+    describe_card,
+    gpu_entry,
+    host_entry,
+    read_gpu,
+    read_host,
 )
 from hetsim.formats.native.models_file import ModelEntry, models_listed, read_models, write_models
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime, runtime_entry
@@ -45,6 +53,9 @@ from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime, runt
 _PCIE_LANE = {1: 0.25e9, 2: 0.5e9, 3: 1e9 * 128 / 130, 4: 2e9 * 128 / 130, 5: 4e9 * 128 / 130}
 _PCIE_LANE[6] = 8e9 * 242 / 256
 _NVLINK = {1: 20e9, 2: 25e9, 3: 25e9, 4: 25e9, 5: 50e9}
+# Assumed of a link that nothing has measured. Those of H100s had 0.6 to 0.85, and 3 to 4 us.
+_USUAL_LINK, _EFFICIENCY, _LATENCY = "gen4 x16", 0.8, 4e-6
+_STAGING_RATE = 10e9  # assumed: about what one core's memcpy reaches
 _BUS = re.compile(r"(?:pcie|nvlink)?[ -]*(?:gen|v)? *(\d)(?:\.0)?[ ,-]*[x×] *([1-9]\d?)")
 
 
@@ -60,50 +71,9 @@ def _bus(rates: Mapping[int, float], example: str) -> Scalar:
     return Scalar(expected, bandwidth)
 
 
-def _parse_capacity(value: str | float) -> int:
-    if str(value).strip().lower() == "unlimited":
-        return 0
-    return fields.parse_memory(value)
-
-
-_CAPACITY = Scalar(
-    "a size, such as 12 GiB, or `unlimited`",
-    _parse_capacity,
-    lambda size: fields.SIZE.write(size) if size else "unlimited",
-)
-Capacity = Annotated[str | int | float, _CAPACITY, msgspec.Meta(description=_CAPACITY.expected)]
 _PCIE = _bus(_PCIE_LANE, "gen3 x16")
 _NV = _bus(_NVLINK, "gen4 x18")
 _DUPLEX = Scalar("full or half", lambda text: fields.parse_choice(text, "duplex", ("full", "half")))
-
-
-class DeviceEntry(Entry, kw_only=True):
-    name: Name
-    kind: Name | None = None
-
-
-class HostEntry(DeviceEntry, kw_only=True):
-    """One host memory (a NUMA node) and its CPU workers. Rates are those of one worker."""
-
-    workers: Count
-    memory: Capacity | None = None
-    flop_rate: FlopRate | dict[str, FlopRate] | None = None
-    memory_bandwidth: Bandwidth | None = None
-    source: Text | None = None
-
-
-class GpuEntry(DeviceEntry, kw_only=True):
-    """One GPU and its memory."""
-
-    memory: Capacity
-    flop_rate: FlopRate | dict[str, FlopRate] | None = None
-    memory_bandwidth: Bandwidth | None = None
-    staging_upload: Bandwidth | None = None
-    staging_download: Bandwidth | None = None
-    staging_piece: Size | None = None
-    page_size: Size | None = None
-    fault_cost: Time | None = None
-    source: Text | None = None
 
 
 class LinkEntry(Entry, kw_only=True):
@@ -160,8 +130,8 @@ def read_platform(path: str | Path) -> Platform:
 def platform_from(document: Node) -> Platform:
     check_format(document)
     validate_file(document, PlatformFile)
-    hosts = tuple(Host(**_device(node, HostEntry, "cpu")) for node in document["cpus"])
-    gpus = tuple(Gpu(**_device(node, GpuEntry, "gpu")) for node in document["gpus"])
+    hosts = tuple(map(read_host, document["cpus"]))
+    gpus = tuple(read_gpu(node, number) for number, node in enumerate(document["gpus"]))
     memories = [device.name for device in (*hosts, *gpus)]
     switches = parse_all(document["switches"], fields.NAME)
     nodes = [*document["cpus"], *document["gpus"], *document["switches"]]
@@ -189,27 +159,50 @@ def platform_from(document: Node) -> Platform:
         runtime=runtime,
         place=document.place,
     )
+    platform = replace(platform, links=links + _published_links(document["gpus"], platform))
     build_network(platform)  # refuses an unreachable memory
     return platform
 
 
-def _device(node: Node, entry: type[DeviceEntry], family: str) -> dict[str, Any]:
-    values = scalars(node, entry)
-    for key in ("page_size", "staging_piece"):
-        if values.get(key) == 0:
-            raise node[key].error(f"`{key}` cannot be 0", "Give a size, such as 2 MiB.")
-    rates = node["flop_rate"]
-    if isinstance(rates.value, dict):
-        for rate in rates:
-            if rate.key not in (*ELEMENT_SIZES, "*"):
-                raise rate.error(
-                    f"unknown dtype '{rate.key}'", suggest(str(rate.key), [*ELEMENT_SIZES, "*"])
-                )
-        by_dtype = parse_each(rates, fields.FLOP_RATE)
-        values["flop_rates"] = {dtype.strip("*"): rate for dtype, rate in by_dtype.items()}
-    elif rates.value is not None:
-        values["flop_rates"] = {"": parse(rates, fields.FLOP_RATE)}
-    return {"kind": family, "memory": 0, "place": node.place} | values
+def _published_links(entries: Node, platform: Platform) -> tuple[Link, ...]:
+    """A GPU that no link or route names is joined to the first host as its kind says."""
+    joined = {end for link in platform.links for end in (link.start, link.end)}
+    joined.update(*platform.routes)
+    pairs = zip(platform.gpus, map(card_of, entries), strict=True)
+    host = platform.hosts[0].name
+    return tuple(
+        _host_link(host, g.name, card) for g, card in pairs if card and g.name not in joined
+    )
+
+
+def _host_link(host: str, gpu: str, card: Card | None) -> Link:
+    nominal = card.host_link if card else _USUAL_LINK
+    return Link(
+        start=host,
+        end=gpu,
+        bandwidth=_EFFICIENCY
+        * (float(nominal) * 1e9 if nominal.isdigit() else _PCIE.parse(nominal)),
+        latency=_LATENCY,
+        source=f"nominal rate {'published' if card else 'assumed'}; efficiency and latency assumed",
+    )
+
+
+def platform_around(figures: GpuFigures, count: int = 1) -> Platform:
+    """A machine of which only the GPUs are known. It has no models and no overheads."""
+    card = card_of_kind(figures.kind)
+    gpus = tuple(
+        Gpu(
+            name=f"gpu{number}",
+            **vars(figures),
+            staging_upload=_STAGING_RATE,
+            staging_download=_STAGING_RATE,
+            source=f"{describe_card(card) if card else 'As recorded.'} Staging: assumed.",
+        )
+        for number in range(count)
+    )
+    host = Host(name="host", kind="cpu", memory=0, workers=1, source="assumed")
+    links = tuple(_host_link(host.name, gpu.name, card) for gpu in gpus)
+    return Platform(name=figures.kind, hosts=(host,), gpus=gpus, links=links)
 
 
 def _check_ends(node: Node, known: Mapping[str, None], what: str) -> None:
@@ -291,8 +284,8 @@ def write_platform(platform: Platform, path: str | Path) -> None:
     """The platform's models, if it has any, go beside it in NAME.models.json."""
     document = {"format": FORMAT} | written(platform, PlatformFile)
     sections = {
-        "cpus": [_device_entry(host, HostEntry) for host in platform.hosts],
-        "gpus": [_device_entry(gpu, GpuEntry) for gpu in platform.gpus],
+        "cpus": list(map(host_entry, platform.hosts)),
+        "gpus": list(map(gpu_entry, platform.gpus)),
         "switches": list(platform.switches),
         "links": [written(link, LinkEntry) for link in platform.links],
         "resources": {n: fields.BANDWIDTH.write(rate) for n, rate in platform.resources.items()},
@@ -306,13 +299,3 @@ def write_platform(platform: Platform, path: str | Path) -> None:
     if sections["models"]:
         write_models(platform.models, Path(path).parent / str(sections["models"]))
     write_document(path, document | {key: value for key, value in sections.items() if value})
-
-
-def _device_entry(device: Device, entry: type[DeviceEntry]) -> dict[str, Any]:
-    values = written(device, entry)
-    rates = {key or "*": fields.FLOP_RATE.write(rate) for key, rate in device.flop_rates.items()}
-    if rates:
-        values["flop_rate"] = rates["*"] if list(rates) == ["*"] else rates
-    if "source" in values:
-        values["source"] = values.pop("source")  # last, since it is long
-    return values

@@ -2,7 +2,7 @@
 
 from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.scenario import Scenario
-from hetsim.hardware.probe import Processors, find_gpus
+from hetsim.hardware.probe import FoundGpu, Processors, find_gpus
 
 _CALIBRATE = (
     "Measure this machine with `hetsim calibrate -o mine.yaml`, and add `--set platform=mine.yaml`"
@@ -26,7 +26,7 @@ def check_machine(scenario: Scenario, processors: Processors) -> None:
         if absence:
             alternative = ", or leave the GPUs out with `use: {gpus: 0}`" if same_cpus else ""
             raise refusal(f"it has {listing(there)}, but {absence}", alternative)
-        if [kind.casefold() for kind in there] != here[: len(there)]:
+        if len(there) > len(found) or not all(map(FoundGpu.is_of_kind, found, there)):
             raise refusal(f"its GPUs are {listing(there)}, and these are {listing(here)}")
     if len(platform.hosts) > len(processors.nodes):
         raise refusal(

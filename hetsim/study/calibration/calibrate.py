@@ -166,6 +166,9 @@ class Calibration:
         # A calibration without the GPUs can be completed later, and the other way round.
         if earlier.gpus and self._gpus:
             there += [f"{gpu.kind} as {gpu.name}" for gpu in earlier.gpus]
+            for number, (each, gpu) in enumerate(zip(self._gpus, earlier.gpus, strict=False)):
+                if each.is_of_kind(gpu.kind):  # new models then join the file's, under its name
+                    self._gpus[number] = replace(each, gpu=replace(each.gpu, kind=gpu.kind))
             here += [f"{each.gpu.kind} as {each.gpu.name}" for each in self._gpus]
         if there != here:
             raise InputError(

@@ -1,0 +1,38 @@
+"""The figures of a GPU that decide how fast it runs a kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# Precisions that a rate can be given for, besides the dtypes of data.
+REDUCED_PRECISIONS = ("tfloat32", "float16", "bfloat16", "float8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuFigures:
+    """A figure of 0, or a rate that is absent, is not known."""
+
+    kind: str = ""
+    architecture: str = field(default="", repr=False)
+    memory: int = field(default=0, repr=False)
+    memory_bandwidth: float = 0.0
+    multiprocessors: int = 0
+    clock: float = field(default=0.0, repr=False)  # Hz
+    # Flop/s by dtype, or under "" for any; without tensor cores, and with them.
+    flop_rates: Mapping[str, float] = field(default_factory=dict, repr=False, hash=False)
+    tensor_rates: Mapping[str, float] = field(default_factory=dict, repr=False, hash=False)
+
+    def flop_rate(self, dtype: str, *, matrix: bool = False) -> float:
+        """Only matrix products use tensor cores. Without its own rate, a dtype runs as float32."""
+        if matrix and dtype in self.tensor_rates:
+            return self.tensor_rates[dtype]
+        rates = self.flop_rates
+        return rates.get(dtype) or rates.get("") or rates.get("float32", 0.0)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a profile says of a kernel, besides its duration."""
+
+    gpu: GpuFigures
+    symbol: str  # the kernel's full name; "memset" or "memcpy" for those
+    blocks: int = 0  # in its grid; 0 if the profile does not say

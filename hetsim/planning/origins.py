@@ -1,0 +1,130 @@
+"""Which GPU each time was measured on, and what that time becomes on a platform's own GPUs."""
+
+import math
+from dataclasses import replace
+
+from hetsim.core.errors import listing, warn
+from hetsim.core.footprint import Operands
+from hetsim.core.gpu_figures import GpuFigures
+from hetsim.core.gpu_table import card_of_kind, find_card
+from hetsim.core.models import Estimate, Model
+from hetsim.core.platform import Gpu, Platform
+from hetsim.core.program import Kernel
+from hetsim.planning.carry import Carrier, Factors
+
+# A calibration that did not record its GPU's figures had the driver's, which are this near the
+# published ones.
+_AS_PUBLISHED = 0.05
+
+
+class Origins:
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._carriers: dict[tuple[GpuFigures, str], Carrier] = {}
+        self._notes: dict[tuple[str, str], dict[str, None]] = {}  # codelets, by kind and remark
+
+    def foreign_models(self, codelet: str, gpu: Gpu) -> list[Model]:
+        """The models of the most similar GPU that has some for this codelet."""
+        distances = {}
+        for model in self._platform.models.of_codelet(codelet):
+            if (origin := _origin(model)) and self._carrier(origin, gpu).possible:
+                distances[model.device] = _distance(origin, gpu.figures)
+        nearest = min(distances, key=distances.__getitem__, default="")
+        return self._platform.models.implementations(codelet, nearest)
+
+    def of_model(
+        self, estimate: Estimate, model: Model, kernel: Kernel, operands: Operands, gpu: Gpu
+    ) -> Estimate:
+        origin = _origin(model, gpu.memory if model.device in gpu.labels else 0)
+        if origin is None:
+            return estimate
+        carrier = self._carrier(origin, gpu)
+        if model.device in gpu.labels:
+            if carrier.same_speed or not carrier.possible:
+                return estimate
+            if model.measured_on is None:
+                if _distance(origin, carrier.target) > _AS_PUBLISHED:
+                    remark = (
+                        f"the platform's rates are not those published for {origin.kind}, and the "
+                        "models' times stand as they are; give the GPU another `kind` to have "
+                        "them carried to its rates"
+                    )
+                    self._note(kernel, gpu, remark)
+                return estimate
+        size = kernel.bytes_touched or operands.size
+        factors = carrier.of_measurement(
+            model.codelet, operands.dtype, kernel.flops, size, estimate.seconds
+        )
+        return self._carried(estimate, factors, kernel, carrier, gpu)
+
+    def of_recording(self, estimate: Estimate, kernel: Kernel, gpu: Gpu) -> Estimate:
+        recording = kernel.recording
+        if recording is None:
+            return estimate
+        carrier = self._carrier(recording.gpu, gpu)
+        if carrier.same_speed and (carrier.possible or recording.gpu.kind == gpu.kind):
+            return estimate
+        if not carrier.possible:
+            lacking = recording.gpu if gpu.memory_bandwidth and gpu.flop_rates else gpu
+            remark = (
+                f"the times are left as recorded on {recording.gpu.kind or 'an unnamed GPU'}, "
+                f"since the rates of {lacking.kind or 'that GPU'} are not known"
+            )
+            self._note(kernel, gpu, remark)
+            return estimate
+        factors = carrier.of_recording(recording, estimate.seconds)
+        return self._carried(estimate, factors, kernel, carrier, gpu)
+
+    def warn(self) -> None:
+        for (kind, remark), codelets in self._notes.items():
+            warn(f"{listing(codelets)} on {kind}: {remark}")
+
+    def _carrier(self, origin: GpuFigures, gpu: Gpu) -> Carrier:
+        if (origin, gpu.name) not in self._carriers:
+            self._carriers[origin, gpu.name] = Carrier(origin, gpu.figures)
+        return self._carriers[origin, gpu.name]
+
+    def _note(self, kernel: Kernel, gpu: Gpu, remark: str) -> None:
+        self._notes.setdefault((gpu.kind, remark), {})[kernel.codelet] = None
+
+    def _carried(
+        self, estimate: Estimate, factors: Factors, kernel: Kernel, carrier: Carrier, gpu: Gpu
+    ) -> Estimate:
+        origin = carrier.source.kind
+        remark = f"the time is carried from {origin}, where it was measured"
+        if origin == gpu.kind:
+            remark = "the time is carried from the rates that it was measured at to the platform's"
+        elif _has_rates_of(carrier.source, gpu):
+            remark += (
+                f", but the platform still gives this GPU the rates of {origin}; remove its "
+                "`memory`, `memory_bandwidth` and `flop_rate` to get the published ones"
+            )
+        if estimate.basis == "extrapolated":
+            remark += ", and extrapolated beyond the measured sizes"
+        self._note(kernel, gpu, remark)
+        factor: float = getattr(factors, self._platform.carry)
+        seconds, predicted = estimate.seconds * factor, estimate.predicted * factor
+        return replace(estimate, seconds=seconds, predicted=predicted, basis="carried")
+
+
+def _origin(model: Model, memory: int = 0) -> GpuFigures | None:
+    """An older calibration's kind, such as `a100-sxm4`, needs the memory to tell the card."""
+    if model.measured_on is not None:
+        return model.measured_on
+    card = card_of_kind(model.device) or find_card(model.device, memory)
+    return card.figures if card else None
+
+
+def _has_rates_of(origin: GpuFigures, gpu: Gpu) -> bool:
+    """Whether only the GPU's kind was changed, in a file that spells out its rates."""
+    card = card_of_kind(gpu.kind)
+    if card is None:
+        return False
+    return _distance(origin, gpu.figures) < _AS_PUBLISHED < _distance(origin, card.figures)
+
+
+def _distance(one: GpuFigures, other: GpuFigures) -> float:
+    """The largest difference between their rates, as a logarithm."""
+    pairs = [(one.flop_rate(dtype), other.flop_rate(dtype)) for dtype in ("float32", "float64")]
+    pairs.append((one.memory_bandwidth, other.memory_bandwidth))
+    return max(abs(math.log(first / second)) for first, second in pairs)
