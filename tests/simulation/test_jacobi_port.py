@@ -103,5 +103,5 @@ def test_the_unported_kernel_runs_at_the_published_peak(platform, seconds):
 def test_published_platforms_say_where_their_figures_come_from(name):
     platform = load_platform(name)
     for part in (*platform.devices, *platform.links, *platform.models):
-        assert "published" in part.source or "assumed" in part.source
+        assert any(word in part.source for word in ("published", "assumed", "measured"))
     assert ("fitted" in platform.gpus[0].source) == (name == "k40")

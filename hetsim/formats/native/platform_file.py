@@ -159,20 +159,12 @@ def platform_from(document: Node) -> Platform:
         runtime=runtime,
         place=document.place,
     )
-    platform = replace(platform, links=links + _published_links(document["gpus"], platform))
+    if not links and not platform.routes:  # each GPU then has the link of its kind
+        pairs = zip(gpus, map(card_of, document["gpus"]), strict=True)
+        links = tuple(_host_link(hosts[0].name, gpu.name, card) for gpu, card in pairs if card)
+        platform = replace(platform, links=links)
     build_network(platform)  # refuses an unreachable memory
     return platform
-
-
-def _published_links(entries: Node, platform: Platform) -> tuple[Link, ...]:
-    """A GPU that no link or route names is joined to the first host as its kind says."""
-    joined = {end for link in platform.links for end in (link.start, link.end)}
-    joined.update(*platform.routes)
-    pairs = zip(platform.gpus, map(card_of, entries), strict=True)
-    host = platform.hosts[0].name
-    return tuple(
-        _host_link(host, g.name, card) for g, card in pairs if card and g.name not in joined
-    )
 
 
 def _host_link(host: str, gpu: str, card: Card | None) -> Link:
