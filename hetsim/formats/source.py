@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,17 @@ from hetsim.core.errors import InputError, Place
 MAX_FILE_SIZE: Final = 512 * 2**20  # after decompression
 MAX_NESTING: Final = 64
 MAX_ALIAS_VALUES: Final = 5_000_000  # A YAML file's aliases may expand to this many values.
+
+_SNIFFED = 8192
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+# The filetype package knows none of these.
+_SCIENTIFIC_KINDS = {
+    b"\x93NUMPY": "NumPy",
+    b"\x89HDF": "HDF5",
+    b"PAR1": "Parquet",
+    b"\x80\x04": "Python pickle",
+    b"\x80\x05": "Python pickle",
+}
 
 
 def is_file(path: str | Path) -> bool:
@@ -57,6 +69,7 @@ def read_bytes(path: str | Path, most: int | None = None) -> bytes:
 def read_text(path: str | Path) -> str:
     """The decompressed text, with Unix line ends."""
     content = read_bytes(path)
+    refuse_binary(content, path)
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
@@ -64,6 +77,27 @@ def read_text(path: str | Path) -> str:
         problem = f"the byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()} text"
         raise InputError(problem, place, "Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def refuse_binary(content: bytes, path: str | Path) -> None:
+    """Names the kind of a file that is not text, given at least its first few kilobytes."""
+    start = content[:_SNIFFED]
+    text = start.decode(json.detect_encoding(start), errors="replace")
+    controls = len(_CONTROL.findall(text))
+    if not controls and "\ufffd" not in text:
+        return
+    import filetype  # type: ignore[import-untyped]
+
+    known = [name for magic, name in _SCIENTIFIC_KINDS.items() if start.startswith(magic)]
+    kind = known[0] if known else (filetype.guess_extension(start) or "").upper()
+    # A few letters of text can pass for a kind's mark, and a stray byte makes no file binary.
+    if controls > 0.02 * len(text) or (kind and (controls or kind == "PDF")):
+        is_archive = kind in ("BZ2", "XZ", "ZST", "LZ4", "7Z", "RAR", "TAR", "ZIP", "GZ")
+        raise InputError(
+            f"this is a binary file{f' ({kind})' if kind else ''}, where a text file is expected",
+            Place(str(path)),
+            "Unpack it first; only gzip is read as it is." if is_archive else "Check the path.",
+        )
 
 
 def too_deep(place: Place) -> InputError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from hetsim.core.errors import InputError, Place
-from hetsim.formats.source import opened
+from hetsim.formats.source import opened, read_bytes, refuse_binary
 
 FIX = "Write the file again with `starpu_fxt_tool`."
 _LONGEST_LINE = 2**26  # A barrier lists its edges, which can be millions, on one line.
@@ -84,6 +84,7 @@ def read_records(path: Path) -> Iterator[Record]:
         elif line.startswith(("#", "%")):
             continue
         elif line.strip():
+            refuse_binary(read_bytes(path, 2**16), path)
             problem = f"expected `Key: value`, but found {line.strip()[:40]!r}"
             raise InputError(problem, Place(file, number), FIX)
         if record is not None:

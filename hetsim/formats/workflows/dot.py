@@ -13,10 +13,13 @@ from hetsim.formats.native.graph_writer import unique_ids
 from hetsim.formats.source import read_text
 from hetsim.formats.totals import precedence
 from hetsim.formats.workflows.dot_syntax import Attributes, parse_dot
-from hetsim.formats.workflows.workflow import Job, workflow_graph
+from hetsim.formats.workflows.workflow import Job, warn_of, workflow_graph
 
 T = TypeVar("T")
-_TIME = "time_"  # hetsim's own addition, as in time_cpu="5 ms"
+_ROOT_AND_END = ("root", "end")
+# These two attributes are hetsim's own, as in time_cpu="5 ms" and implied_edges=false.
+_TIME = "time_"
+_IMPLIED_EDGES = "implied_edges"
 
 
 def read_dot(path: str | Path) -> TaskGraph:
@@ -31,10 +34,11 @@ def read_dot(path: str | Path) -> TaskGraph:
             raise InputError(f"`{key}`: {error.problem}", Place(file, line), error.fix) from None
 
     jobs: dict[str, Job] = {}
+    unsized = []
     for name, (line, attributes) in dot.nodes.items():
         job = jobs[name] = Job(
             id=name,
-            codelet=attributes.get("category", ("", 0))[0] or "task",
+            codelet=_text(attributes, "category") or "task",
             line=line,
             time={
                 key.removeprefix(_TIME): value(attributes, key, fields.TIME.parse)
@@ -46,15 +50,60 @@ def read_dot(path: str | Path) -> TaskGraph:
         )
         if not job.flops and not job.time:
             job.time = {"cpu": 0.0, "gpu": 0.0}
-    for number, (tail, head, line, attributes) in enumerate(dot.edges):
+            job.is_sync = job.codelet in ("sync", "wait") and _text(attributes, "shape") == "point"
+            if not _text(attributes, "size") and name not in _ROOT_AND_END:
+                unsized.append(name)
+    repeated = []
+    for tail, head, line, attributes in dot.edges:
         jobs[head].parents[tail] = line
         if size := value(attributes, "size", _edge_size):
-            name = f"{tail}->{head}"
-            name += f" ({number})" if name in jobs[head].inputs else ""
-            jobs[tail].outputs[name] = jobs[head].inputs[name] = size
+            if (name := f"{tail}->{head}") in jobs[head].inputs:
+                repeated.append(name)
+            else:
+                jobs[tail].outputs[name] = jobs[head].inputs[name] = size
     if jobs and not any(job.flops or any(job.time.values()) for job in jobs.values()):
         warn(f'{file}: no node has a size, as in a [size="1e9"], so every task takes no time')
-    return workflow_graph(Path(file).stem, file, list(jobs.values()))
+    else:
+        warn_of(file, unsized, "nodes with no `size` take no time")
+    warn_of(file, repeated, "a repeated edge counts once, with its first size, as in SimGrid")
+    placed = [name for name, (_, attributes) in dot.nodes.items() if "performer" in attributes]
+    warn_of(file, placed, "a node's `performer` is ignored, since the scheduler places tasks")
+    implied = [] if _text(dot.attributes, _IMPLIED_EDGES) == "false" else _root_and_end(jobs)
+    return workflow_graph(Path(file).stem, file, [*jobs.values(), *implied])
+
+
+def _text(attributes: Attributes, key: str) -> str:
+    return attributes.get(key, ("", 0))[0]
+
+
+def _root_and_end(jobs: dict[str, Job]) -> list[Job]:
+    """SimGrid puts `root` before every node with no parent, and `end` after any with no child.
+
+    Returns the sync steps that carry this order, so that the graph's edges stay those written.
+    A `root` that has a parent, or an `end` that has a child, is an ordinary node.
+    """
+    root, end = map(jobs.get, _ROOT_AND_END)
+    has_child = {parent for job in jobs.values() for parent in job.parents}
+    syncs = []
+    if root and not root.parents:
+        sync = Job(id=_unused("after root", jobs), codelet="sync", line=root.line, is_sync=True)
+        sync.parents[root.id] = root.line
+        for job in jobs.values():
+            if not job.parents and job is not root:
+                job.parents[sync.id] = job.line
+                has_child.add(root.id)
+                syncs = [sync]
+    if end and end.id not in has_child:
+        sync = Job(id=_unused("before end", jobs), codelet="sync", line=end.line, is_sync=True)
+        sync.parents = {name: end.line for name in jobs if name not in has_child and name != end.id}
+        if sync.parents:
+            end.parents[sync.id] = end.line
+            syncs.append(sync)
+    return syncs
+
+
+def _unused(name: str, jobs: dict[str, Job]) -> str:
+    return _unused(f"{name}'", jobs) if name in jobs else name
 
 
 def _edge_size(text: str) -> int:
@@ -73,6 +122,8 @@ def _lines(graph: TaskGraph) -> Iterator[str]:
     ids = [_quoted(name) for name in unique_ids(graph)]
     waits_for = precedence(graph)
     yield f"digraph {_quoted(graph.name)} {{"
+    if any(_quoted(name) in ids for name in _ROOT_AND_END):
+        yield f"  {_IMPLIED_EDGES}=false;"
     for index in waits_for:
         step = graph.steps[index]
         pairs = (f"{key}={_quoted(text)}" for key, text in _attributes(step).items())

@@ -7,7 +7,7 @@ braces; pygraphviz needs Graphviz installed.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, product
 
 from hetsim.core.errors import InputError, Place
 from hetsim.core.limits import MAX_DATA, check_limit
@@ -32,6 +32,22 @@ Attributes = dict[str, tuple[str, int]]  # each value with its line
 class DotGraph:
     nodes: dict[str, tuple[int, Attributes]] = field(default_factory=dict)
     edges: list[tuple[str, str, int, Attributes]] = field(default_factory=list)
+    attributes: Attributes = field(default_factory=dict)
+
+
+class _Subgraph:
+    """A subgraph that is opened again under its name keeps its nodes and its own defaults."""
+
+    def __init__(self, parent: "_Subgraph | None" = None) -> None:
+        self.outermost_first: list[_Subgraph] = [*(parent.outermost_first if parent else []), self]
+        self.nodes: dict[str, None] = {}
+        self.subgraphs: dict[str, _Subgraph] = {}
+        self.own: dict[str, Attributes] = {"node": {}, "edge": {}, "graph": {}}
+
+    def defaults(self, kind: str) -> Attributes:
+        return {
+            key: value for each in self.outermost_first for key, value in each.own[kind].items()
+        }
 
 
 def parse_dot(text: str, file: str) -> DotGraph:
@@ -60,7 +76,9 @@ class _Parser:
         self.tokens = _tokens(text)
         self.kind, self.text, self.line = next(self.tokens)
         self.result = DotGraph()
-        self.merged: dict[tuple[str, str], Attributes] | None = None  # a strict graph's edges
+        self.is_strict = False
+        # A strict graph has one edge between two nodes; any other has one for each `key`.
+        self.identified: dict[tuple[str, str, str], Attributes] = {}
 
     def accept(self, kind: str) -> bool:
         if self.kind != kind:
@@ -93,38 +111,37 @@ class _Parser:
         return text
 
     def graph(self) -> DotGraph:
-        if self.accept("strict"):
-            self.merged = {}
+        self.is_strict = self.accept("strict")
         self.expect("digraph")
-        self.accept(_NAME)
-        self.block({"node": {}, "edge": {}, "graph": {}}, 0)
+        if self.kind == _NAME:
+            self.name()
+        whole = _Subgraph()
+        self.block(whole)
         self.accept(";")
         self.expect(_END)
+        self.result.attributes = whole.own["graph"]
         return self.result
 
-    def block(self, outer: dict[str, Attributes], depth: int) -> dict[str, None]:
-        """Returns the nodes that it names."""
-        if depth >= MAX_NESTING:
+    def block(self, scope: _Subgraph) -> None:
+        if len(scope.outermost_first) > MAX_NESTING:
             raise too_deep(Place(self.file, self.line))
-        defaults, named = dict(outer), dict[str, None]()
         self.expect("{")
         while not self.accept("}"):
             kind = self.kind
-            if kind in defaults and self.accept(kind):
-                defaults[kind] = defaults[kind] | self.attributes()
+            if kind in scope.own and self.accept(kind):
+                scope.own[kind] |= self.attributes()
             elif not self.accept(";"):
-                named |= self.statement(defaults, depth)
-        return named
+                self.statement(scope)
 
-    def statement(self, defaults: dict[str, Attributes], depth: int) -> dict[str, None]:
+    def statement(self, scope: _Subgraph) -> None:
         line, is_subgraph = self.line, self.kind != _NAME
         first = None if is_subgraph else self.name()
-        if first is not None and self.accept("="):  # an attribute of the graph
-            self.name()
-            return {}
-        ends = [self.end(defaults, depth, first)]
+        if first is not None and self.accept("="):
+            scope.own["graph"][first] = self.name(), line
+            return
+        ends = [self.end(scope, first)]
         while self.accept("->"):
-            ends.append(self.end(defaults, depth, None))
+            ends.append(self.end(scope, None))
         attributes = self.attributes()
         if len(ends) == 1 and not is_subgraph:
             for node in ends[0]:
@@ -132,34 +149,40 @@ class _Parser:
         for tails, heads in pairwise(ends):
             count = len(self.result.edges) + len(tails) * len(heads)
             check_limit(count, MAX_DATA, "edges", Place(self.file, line))
-            for tail in tails:
-                for head in heads:
-                    self.edge(tail, head, line, defaults["edge"], attributes)
-        return {node: None for end in ends for node in end}
+            for tail, head in product(tails, heads):
+                self.edge(tail, head, line, scope.defaults("edge"), attributes)
 
     def edge(self, tail: str, head: str, line: int, default: Attributes, own: Attributes) -> None:
-        fresh = default | own
-        kept = fresh if self.merged is None else self.merged.setdefault((tail, head), fresh)
+        kept = fresh = default | own
+        if self.is_strict or "key" in own:
+            key = "" if self.is_strict else own["key"][0]
+            kept = self.identified.setdefault((tail, head, key), fresh)
         if kept is fresh:
             self.result.edges.append((tail, head, line, fresh))
         else:
             kept.update(own)
 
-    def end(self, defaults: dict[str, Attributes], depth: int, name: str | None) -> dict[str, None]:
-        """A subgraph or a list of nodes, whose first name may have been read already."""
+    def end(self, scope: _Subgraph, name: str | None) -> dict[str, None]:
+        """Reads a subgraph or a list of nodes, whose first name may have been read already."""
         if name is None and self.kind in ("subgraph", "{"):
-            if self.accept("subgraph"):
-                self.accept(_NAME)
-            return self.block(defaults, depth + 1)
+            inner = _Subgraph(scope)
+            if self.accept("subgraph") and self.kind == _NAME:
+                inner = scope.subgraphs.setdefault(self.name(), inner)
+            # Older releases of Graphviz let a subgraph's name stand alone for its nodes.
+            if self.kind == "{" or not inner.nodes:
+                self.block(inner)
+            return inner.nodes
         nodes: dict[str, None] = {}
         while not nodes or self.accept(","):
             line = self.line
             node = self.name() if name is None or nodes else name
-            while self.accept(":"):  # a port only matters to a drawing
+            while self.accept(":"):  # A port matters only to a drawing.
                 self.name()
             if node not in self.result.nodes:
-                self.result.nodes[node] = line, dict(defaults["node"])
+                self.result.nodes[node] = line, scope.defaults("node")
             nodes[node] = None
+        for each in scope.outermost_first:
+            each.nodes |= nodes
         return nodes
 
     def attributes(self) -> Attributes:

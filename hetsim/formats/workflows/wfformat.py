@@ -1,19 +1,19 @@
-"""WfCommons instances, WfFormat 1.4 and 1.5. Their commands are never run."""
+"""WfCommons instances, WfFormat 1.4 and later. Their commands are never run."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from hetsim.core.errors import suggest
+from hetsim.core.errors import suggest, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.formats.document import fields
-from hetsim.formats.document.fields import Integer, Name, Number, Size
+from hetsim.formats.document.fields import Name, Real, Size
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import parse, validate
-from hetsim.formats.workflows.workflow import Job, workflow_graph
+from hetsim.formats.workflows.workflow import UNKNOWN_SIZE, Job, warn_of, workflow_graph
 
 _PROGRAM = re.compile(r"[\w.+/-]{1,200}")  # some systems record a whole script there
 _SERIAL_NUMBER = re.compile(r"(?<=.)_(ID)?\d+$")
@@ -27,23 +27,26 @@ class _Command(_Open, kw_only=True):
     program: str | None = None
 
 
-class _Listed(_Open, kw_only=True):
+class _UsedFile(_Open, kw_only=True):
+    name: Name
+    path: str | None = None
+    link: str
+    size_in_bytes: Size
+
+
+class _Measured(_Open, kw_only=True):
+    runtime_in_seconds: Real
+    priority: Real | None = None
+    command: _Command | None = None
+    core_count: float | None = None
+    cores: float | None = None
+
+
+class _Task14(_Measured, kw_only=True):
     name: Name
     category: str | None = None
     parents: list[Name] | None = None
     children: list[Name] | None = None
-
-
-class _UsedFile(_Open, kw_only=True):
-    name: Name
-    link: Literal["input", "output"]
-    size_in_bytes: Size
-
-
-class _Task14(_Listed, kw_only=True):
-    runtime_in_seconds: Number
-    priority: Integer | None = None
-    command: _Command | None = None
     files: list[_UsedFile] | None = None
 
 
@@ -51,8 +54,12 @@ class _Workflow14(_Open, kw_only=True):
     tasks: list[_Task14]
 
 
-class _Task15(_Listed, kw_only=True):
+class _Task15(_Open, kw_only=True):
     id: Name
+    name: Name
+    category: str | None = None
+    parents: list[Name] | None = None
+    children: list[Name] | None = None
     input_files: list[Name] | None = None
     output_files: list[Name] | None = None
 
@@ -67,11 +74,8 @@ class _Specification(_Open, kw_only=True):
     files: list[_File] | None = None
 
 
-class _Run(_Open, kw_only=True):
+class _Run(_Measured, kw_only=True):
     id: Name
-    runtime_in_seconds: Number
-    priority: Integer | None = None
-    command: _Command | None = None
 
 
 class _Execution(_Open, kw_only=True):
@@ -85,17 +89,15 @@ class _Workflow15(_Open, kw_only=True):
 
 def wfformat_graph(document: Node) -> TaskGraph:
     workflow = document["workflow"]
-    newer = workflow["specification"].value is not None
-    version = str(document["schemaVersion"].value or ("1.5" if newer else "1.4"))
-    if version not in ("1.4", "1.5"):
-        raise document["schemaVersion"].error(
-            f"this is WfFormat {version:.20}, but hetsim reads 1.4 and 1.5",
-            "Convert it with WfCommons' migration tool.",
-        )
-    validate(workflow, _Workflow15 if version == "1.5" else _Workflow14)
-    listed = list(_jobs_15(workflow) if version == "1.5" else _jobs_14(workflow))
-    by_id = {job.id: job for job, _ in listed}
+    is_14 = _minor_version(document) == 4
+    validate(workflow, _Workflow14 if is_14 else _Workflow15)
+    listed = list(_jobs_14(workflow) if is_14 else _jobs_15(workflow))
+    # In 1.4, tasks refer to one another by name, or in some tools' files by id.
+    by_id = {str(task["id"].value): job for job, task in listed if task["id"].value is not None}
+    by_id |= {job.id: job for job, _ in listed}
     for job, task in listed:
+        for parent in map(str, task["parents"].value or ()):
+            job.parents[by_id[parent].id if parent in by_id else parent] = job.line
         for child in map(str, task["children"].value or ()):
             if child not in by_id:
                 problem = f"'{job.id}' has the unknown child '{child}'"
@@ -108,26 +110,53 @@ def wfformat_graph(document: Node) -> TaskGraph:
     )
 
 
+def _minor_version(document: Node) -> int:
+    """A minor version after the last that hetsim knows is read as that one."""
+    node = document["schemaVersion"]
+    if node.value is None:
+        return 4 if document["workflow"]["specification"].value is None else 5
+    version = re.fullmatch(r"v?1\.(\d{1,9})(\.\d+)?", str(node.value).strip())
+    if version is None or int(version[1]) < 4:
+        raise node.error(
+            f"this is WfFormat {node.value!s:.20}, but hetsim reads 1.4, 1.5 and any later 1.x",
+            "Convert it with WfCommons' migration tool.",
+        )
+    if int(version[1]) > 5:
+        warn(f"{document.file}: this is WfFormat {node.value}; what it adds to 1.5 is ignored")
+    return int(version[1])
+
+
 def _jobs_14(workflow: Node) -> Iterator[tuple[Job, Node]]:
     for task in workflow["tasks"]:
         job = _job(str(task["name"].value), task, task)
         for used in task["files"]:
-            files = job.inputs if used.value["link"] == "input" else job.outputs
-            files[str(used.value["name"])] = parse(used["sizeInBytes"], fields.SIZE)
+            with used["link"].blamed():
+                link = fields.parse_choice(used.value["link"], "link", ("input", "output"))
+            # Files of one name in two folders are two files.
+            name = posixpath.join(used["path"].value or "", str(used.value["name"]))
+            (job.inputs if link == "input" else job.outputs)[name] = _size(used)
         yield job, task
 
 
 def _jobs_15(workflow: Node) -> Iterator[tuple[Job, Node]]:
-    sizes = {
-        str(file.value["id"]): parse(file["sizeInBytes"], fields.SIZE)
+    sizes: dict[str, int] = {}
+    conflicts = [
+        str(file.value["id"])
         for file in workflow["specification"]["files"]
-    }
-    runs = {str(run.value["id"]): run for run in workflow["execution"]["tasks"]}
+        if sizes.setdefault(str(file.value["id"]), size := _size(file)) != size
+    ]
+    warn_of(workflow.file, conflicts, "a file that is listed with two sizes has the first")
+    runs: dict[str, Node] = {}
+    for run in workflow["execution"]["tasks"]:
+        if runs.setdefault(str(run.value["id"]), run) is not run:
+            raise run.error(f"task '{run.value['id']}' has two run times", "Keep one of them.")
+    unspecified = dict(runs)
     for task in workflow["specification"]["tasks"]:
         identity = str(task["id"].value)
         if runs and identity not in runs:
             problem = f"task '{identity}' has no run time"
             raise task.error(problem, "Add it to `execution`, with its `runtimeInSeconds`.")
+        unspecified.pop(identity, None)
         job = _job(identity, task, runs.get(identity, task.holding(None)))
         for key, files in (("inputFiles", job.inputs), ("outputFiles", job.outputs)):
             for name in map(str, task[key].value or ()):
@@ -136,6 +165,13 @@ def _jobs_15(workflow: Node) -> Iterator[tuple[Job, Node]]:
                     raise task[key].error(problem, "Add it to `files`, with its `sizeInBytes`.")
                 files[name] = sizes[name]
         yield job, task
+    warn_of(workflow.file, unspecified, "tasks that are not in `specification` are left out")
+
+
+def _size(file: Node) -> int:
+    written = file["sizeInBytes"]
+    is_negative = isinstance(written.value, int | float) and written.value < 0
+    return UNKNOWN_SIZE if is_negative else int(parse(written, fields.SIZE))
 
 
 def _job(identity: str, task: Node, run: Node) -> Job:
@@ -144,9 +180,9 @@ def _job(identity: str, task: Node, run: Node) -> Job:
     if not codelet and _PROGRAM.fullmatch(program):
         codelet = program.rpartition("/")[2]
     job = Job(id=identity, codelet=codelet or _SERIAL_NUMBER.sub("", name), line=task.line)
-    job.parents = dict.fromkeys(map(str, task["parents"].value or ()), job.line)
     if run.value is not None:
-        job.time = {"cpu": parse(run["runtimeInSeconds"], fields.NUMBER)}
+        job.time = {"cpu": parse(run["runtimeInSeconds"], fields.REAL)}
     if run["priority"].value is not None:
-        job.priority = parse(run["priority"], fields.INTEGER)
+        job.priority = round(parse(run["priority"], fields.REAL))
+    job.cores = run["coreCount"].value or run["cores"].value or 1
     return job

@@ -1,14 +1,17 @@
 """What WfFormat, DAX, DOT and STG have in common: jobs with listed parents, and files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hetsim.core.errors import InputError, Place, listing, suggest, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.limits import MAX_STEPS, check_limit
-from hetsim.core.program import READ, WRITE, Datum, Kernel, Task
+from hetsim.core.program import READ, WRITE, Action, Datum, Directive, Kernel, Step, Task
 from hetsim.formats.document.fields import parse_name
 from hetsim.formats.ordering import dependency_order
+from hetsim.formats.workflows.ancestry import latest_ancestors
+
+UNKNOWN_SIZE = -1
 
 
 @dataclass(kw_only=True, slots=True)
@@ -19,9 +22,20 @@ class Job:
     time: dict[str, float] = field(default_factory=dict)
     flops: float = 0.0
     priority: int = 0
+    cores: float = 1
+    is_sync: bool = False  # It runs nothing, and only carries dependencies.
     parents: dict[str, int] = field(default_factory=dict)  # each with the line that lists it
-    inputs: dict[str, int] = field(default_factory=dict)  # file names, each with its size
+    inputs: dict[str, int] = field(
+        default_factory=dict
+    )  # file names, each with its size or UNKNOWN_SIZE
     outputs: dict[str, int] = field(default_factory=dict)
+
+
+def warn_of(file: str, names: Collection[str], what: str) -> None:
+    """One warning for all the jobs or files that `what` is true of, if there are any."""
+    if names:
+        count = f"{len(names):,} in all: " if len(names) > 1 else ""
+        warn(f"{file}: {what} ({count}{listing(names, 3)})")
 
 
 def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
@@ -30,6 +44,7 @@ def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
     Each job's output is a datum of its own, even if another job writes a file of that name.
     """
     check_limit(len(jobs), MAX_STEPS, "tasks", Place(file))
+    _correct_recorded_figures(jobs, file)
     parents = _parents(jobs, file)
     writers: dict[str, dict[int, None]] = {}
     for index, job in enumerate(jobs):
@@ -50,18 +65,36 @@ def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
             reads = [files.datum(n, writer, job.inputs[n]) for n, writer in sources[index]]
             writes = [files.datum(n, index, size) for n, size in job.outputs.items()]
             modes = (READ,) * len(reads) + (WRITE,) * len(writes)
-            task = Task(kernels[key], (*reads, *writes), modes, job.priority)
+            task: Step = Task(kernels[key], (*reads, *writes), modes, job.priority)
+            if job.is_sync and not modes:
+                task = Directive(Action.SYNC)
             task.name, task.line = parse_name(job.id), job.line
         except InputError as error:
             raise error.at(Place(file, job.line)) from None
         task.after = tuple(sorted(step_of[parent] for parent in parents[index]))
         step_of[index] = graph.append(task)
-    if files.conflicts:
-        warn(
-            f"{file}: {len(files.conflicts)} file names have conflicting sizes "
-            f"({listing(files.conflicts, 3)}); the producer's size is used, else the first given"
-        )
+    conflict = "of a file's conflicting sizes, the producer's is used, else the first given"
+    warn_of(file, files.conflicts, conflict)
     return graph
+
+
+def _correct_recorded_figures(jobs: Sequence[Job], file: str) -> None:
+    """Published workflows have negative times and sizes, and give a size at only some uses."""
+    negative = [job for job in jobs if job.time.get("cpu", 0) < 0]
+    for job in negative:
+        job.time["cpu"] = 0.0
+    warn_of(file, [job.id for job in negative], "jobs with a negative run time take no time")
+    wide = [job.id for job in jobs if job.cores > 1]
+    warn_of(file, wide, "jobs that ran on several cores take one worker each")
+    uses = [job.outputs for job in jobs] + [job.inputs for job in jobs]
+    known = {name: size for files in reversed(uses) for name, size in files.items() if size >= 0}
+    unsized: dict[str, None] = {}
+    for files in uses:
+        for name in [name for name, size in files.items() if size < 0]:
+            files[name] = known.get(name, 0)
+            if name not in known:
+                unsized[name] = None
+    warn_of(file, unsized, "files with no size or a negative one count as 0 bytes")
 
 
 def _parents(jobs: Sequence[Job], file: str) -> list[dict[int, None]]:
@@ -109,29 +142,33 @@ def _sources(
                 distant.append((index, name))
             else:
                 sources[index].append((name, None))
-    # Ancestors as bit sets, over the few writers in question only, in the order of the program.
-    wanted = {writer for name in {name for _, name in distant} for writer in writers[name]}
-    numbered = [index for index in order if index in wanted]
-    bit = {index: 1 << number for number, index in enumerate(numbered)}
-    ancestors = [0] * len(jobs)
-    for index in order if distant else []:
-        for parent in parents[index]:
-            ancestors[index] |= ancestors[parent] | bit.get(parent, 0)
-    masks = {name: sum(bit[w] for w in writers[name]) for name in {name for _, name in distant}}
+    ancestors = latest_ancestors(order, parents, distant, writers)
+    # A job that updates a file in place may come after jobs that read the original.
+    updated = [
+        (writer, index)
+        for (index, name), ancestor in zip(distant, ancestors, strict=True)
+        if ancestor is None and len(writers[name]) == 1
+        for writer in writers[name]
+        if name in jobs[writer].inputs
+    ]
+    readers = latest_ancestors(order, parents, updated, {index: [index] for _, index in updated})
+    comes_after = {
+        pair for pair, reader in zip(updated, readers, strict=True) if reader is not None
+    }
     added: list[str] = []
-    for index, name in distant:
-        earlier = ancestors[index] & masks[name]
-        writer = numbered[earlier.bit_length() - 1] if earlier else None
-        if writer is None and len(writers[name]) == 1 and index not in writers[name]:
-            (writer,) = writers[name]
-            parents[index][writer] = None
-            added.append(f"{jobs[writer].id} -> {jobs[index].id}")
+    ambiguous: dict[str, None] = {}
+    for (index, name), writer in zip(distant, ancestors, strict=True):
+        if writer is None and index not in writers[name]:
+            first = next(iter(writers[name]))
+            if len(writers[name]) > 1:
+                ambiguous[name] = None
+            elif (first, index) not in comes_after:
+                writer, parents[index][first] = first, None
+                added.append(f"{jobs[first].id} -> {jobs[index].id}")
         sources[index].append((name, writer))
-    if added:
-        warn(
-            f"{file}: {len(added)} dependencies that the files imply are not listed, "
-            f"and were added ({listing(added, 3)})"
-        )
+    warn_of(file, added, "dependencies that only the files imply were added")
+    what = "a job that follows none of a file's several writers reads it as an input"
+    warn_of(file, ambiguous, what)
     return sources
 
 
