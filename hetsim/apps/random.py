@@ -6,11 +6,10 @@ from random import Random
 from hetsim.apps.tiled import check_options
 from hetsim.core.errors import InputError
 from hetsim.core.graph import TaskGraph
-from hetsim.core.limits import MAX_STEPS, check_limit
+from hetsim.core.limits import MAX_DATA, MAX_EDGES, MAX_STEPS, check_limit
 from hetsim.core.program import READ, WRITE, Datum, Kernel, Task
 from hetsim.core.units import parse_size, parse_time
 
-_MAX_EDGES = 4 * MAX_STEPS
 # Like tasks share a kernel, as in a real program, so the cost per task stays flat.
 _KINDS = 64
 
@@ -33,8 +32,9 @@ def random(
     """
     check_options("float32", layers=layers, width=width, inputs=inputs)
     inputs = min(inputs, width)
-    check_limit((layers + 1) * width, MAX_STEPS, "tasks and inputs")
-    check_limit(layers * width * inputs, _MAX_EDGES, "dependencies")
+    check_limit(layers * width, MAX_STEPS, "tasks")
+    check_limit((layers + 1) * width, MAX_DATA, "data")
+    check_limit(layers * width * inputs, MAX_EDGES, "dependencies")
     if not 0 <= spread <= 3:
         raise InputError(f"`spread` cannot be {spread}", fix="Give a number from 0 to 3.")
     means = {"cpu": parse_time(cpu_time), "gpu": parse_time(gpu_time)}

@@ -172,3 +172,45 @@ def test_swapped_lines_in_a_sample_model_are_reported_and_repaired(shared):
         platform = import_platform(shared / "starpu/sampling", "idgraf")
     assert "starpu_dlu_lu_model_gemm.idgraf:274" in str(caught[0].message)
     assert seconds(platform, "starpu_dlu_lu_model_gemm", "gpu5", 22118400) == 5908.89e-6
+
+
+def cpu_model(size, microseconds):
+    return model_text((CPU, 0, 1, [block(("617e5fe6", size, microseconds, 20))]))
+
+
+def test_numbered_models_also_go_by_todays_names_unless_those_exist(tmp_path):
+    models = {
+        "starpu_dlu_lu_model_12_openblas.box": cpu_model(4000, 1),
+        "starpu_dlu_lu_model_21_openblas.box": cpu_model(4000, 2),
+        "chol_model_11.box": cpu_model(4000, 3),
+        "chol_model_potrf.box": cpu_model(4000, 4),
+        "chol_model_22.box": cpu_model(6000, 5),
+        "my_model_22.box": cpu_model(4000, 6),
+    }
+    platform = import_platform(write_sampling(tmp_path, models), "box")
+    added = [name for name in platform.models.codelets() if f"{name}.box" not in models]
+    assert {name: seconds(platform, name, "box-cpu") for name in added if "gemm" not in name} == {
+        "starpu_dlu_lu_model_trsm_ll_openblas": 1e-6,
+        "starpu_dlu_lu_model_trsm_ru_openblas": 2e-6,
+        "chol_model_syrk": 5e-6,
+    }
+    assert seconds(platform, "chol_model_potrf", "box-cpu") == 4e-6
+    assert seconds(platform, "chol_model_gemm", "box-cpu", 6000) == 5e-6
+
+
+@pytest.mark.parametrize("folder", ["42", "43", "."])
+@pytest.mark.parametrize("current", [{}, {"new.box": WORK}])
+def test_models_in_an_older_format_are_named(tmp_path, folder, current):
+    older = write_sampling(tmp_path, current) / "codelets" / folder
+    older.mkdir(exist_ok=True)
+    for name in ("old.box", "other.elsewhere", *current):
+        (older / name).write_text("42\n")
+    with pytest.warns(HetsimWarning, match="of old are in an older format.*44 and 45") as caught:
+        import_platform(tmp_path, "box")
+    assert len(caught) == 1
+
+
+def test_a_later_format_is_read_with_a_warning(tmp_path):
+    write_sampling(tmp_path, {"new.box": WORK.replace("45", "46", 1)}, version=46)
+    with pytest.warns(HetsimWarning, match="format 46 is later"):
+        assert seconds(import_platform(tmp_path, "box"), "new", "gpu0") == 250e-6

@@ -48,11 +48,14 @@ class _Reader:
 
     def read(self) -> ModelFile:
         self._version = self._count("the format's version")
-        if self._version not in VERSIONS:
+        if self._version > max(VERSIONS):
+            later = f"format {self._version} is later than {max(VERSIONS)}, and is read as that"
+            self._remark(self._rows[0].place, later)
+        elif self._version not in VERSIONS:
             raise InputError(
-                f"format {self._version} is not supported",
+                f"format {self._version} is older than formats 44 and 45, which hetsim reads",
                 self._rows[0].place,
-                "Use the models of StarPU 1.2 or later (formats 44 and 45).",
+                "Use the models of StarPU 1.2 or later.",
             )
         for _ in range(self._count("the number of device combinations")):
             self._combination()

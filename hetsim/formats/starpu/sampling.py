@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from hetsim.core.errors import InputError, Place, listing, suggest, warn
+from hetsim.core.like_gpus import warn_of_unlike_models
 from hetsim.core.models import Model, ModelSet
 from hetsim.core.network import build_network
 from hetsim.core.parameters import RuntimeChoice
@@ -15,6 +16,7 @@ from hetsim.core.platform import Gpu, Host, Platform, Route
 from hetsim.formats.starpu import codelet_models
 from hetsim.formats.starpu.bus import Hardware, Transfer, read_config, read_transfers
 from hetsim.formats.starpu.platform_xml import Card, Topology, read_topology
+from hetsim.formats.starpu.renamed_models import under_current_names
 
 
 def import_platform(sampling_dir: Path, host: str) -> Platform:
@@ -37,6 +39,7 @@ def import_platform(sampling_dir: Path, host: str) -> Platform:
         for n, card in enumerate(topology.cards)
     )
     names = [memory.name, *(gpu.name for gpu in gpus)]
+    models = list(_models(sampling_dir, host, memory, gpus))
     platform = Platform(
         name=host,
         hosts=(memory,),
@@ -47,12 +50,13 @@ def import_platform(sampling_dir: Path, host: str) -> Platform:
             for (start, end), route in topology.routes.items()
         },
         peer_copies=all(card.peer_copies for card in topology.cards),
-        models=ModelSet(_models(sampling_dir, host, memory, gpus)),
+        models=ModelSet([*models, *under_current_names(models)]),
         runtime=RuntimeChoice("starpu"),
         source=source,
         place=Place(str(config)),
     )
-    if not platform.models.codelets():
+    warn_of_unlike_models(gpus, platform.models, (model.codelet for model in models))
+    if not _warn_of_older_formats(sampling_dir, host) and not models:
         warn(
             f"{sampling_dir / 'codelets'} has no calibrated model for '{host}'. "
             "Run the application under STARPU_CALIBRATE=1, or import with --trace."
@@ -172,11 +176,40 @@ def _timings(path: Path) -> list[codelet_models.Timings]:
     return model_file.timings
 
 
+def _model_folders(sampling_dir: Path) -> dict[int, Path]:
+    """StarPU keeps a folder for each version of its format."""
+    folders = (sampling_dir / "codelets").glob("[0-9][0-9]")
+    return {int(folder.name): folder for folder in folders if folder.is_dir()}
+
+
+def _warn_of_older_formats(sampling_dir: Path, host: str) -> bool:
+    """Names the models that exist only in a format that is not read, and says if there are any."""
+    oldest = min(codelet_models.VERSIONS)
+    folders = {
+        f"format {v}": path for v, path in _model_folders(sampling_dir).items() if v < oldest
+    }
+    folders["no format number"] = sampling_dir / "codelets"
+    imported = _model_files(sampling_dir, host)
+    found = False
+    for version, folder in folders.items():
+        paths = sorted(path for path in folder.glob("*.*") if path.name.endswith(f".{host}"))
+        symbols = [path.name.removesuffix(f".{host}") for path in paths]
+        if left_out := [symbol for symbol in symbols if symbol not in imported]:
+            found = True
+            warn(
+                f"{folder}: the models of {listing(left_out)} are in an older format ({version}), "
+                "and are left out. hetsim reads formats 44 and 45, from StarPU 1.2 or later."
+            )
+    return found
+
+
 def _model_files(sampling_dir: Path, host: str) -> dict[str, Path]:
     """The files by symbol. A symbol with a dot in it has no host suffix, and serves every host."""
     files: dict[str, Path] = {}
-    for version in codelet_models.VERSIONS:
-        paths = sorted((sampling_dir / "codelets" / str(version)).glob("[!.]*.*"))
+    folders = _model_folders(sampling_dir)
+    later = sorted(version for version in folders if version > max(codelet_models.VERSIONS))
+    for version in (v for v in (*codelet_models.VERSIONS, *later) if v in folders):
+        paths = sorted(folders[version].glob("[!.]*.*"))
         own = {p.name.removesuffix(f".{host}"): p for p in paths if p.name.endswith(f".{host}")}
         hosts = {host, *_hosts(sampling_dir)}
         hosts.update(p.suffix[1:] for p in paths if p.stem in own)
