@@ -10,6 +10,11 @@ def script() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and graphs make many objects and little garbage.
     gc.set_threshold(1_000_000)
+    if sys.argv[1:2] in (["calibrate"], ["validate"]):  # only these run users' codelets
+        from hetsim.cli.output import say
+        from hetsim.hardware.supervisor import supervise
+
+        supervise(say)
     from hetsim.cli.main import main
 
     status = main()

@@ -131,10 +131,12 @@ class Validation:
     comparisons: tuple[Comparison, ...]  # in the order of the scenario's schedulers
     warnings: tuple[str, ...] = ()
     inputs: Mapping[str, str] = field(default_factory=dict)
+    drift: str = ""  # how the machine differs from its calibration, if it does
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"format": 1, "runs": [comparison.summary() for comparison in self.comparisons]}
+        runs = [comparison.summary() for comparison in self.comparisons]
+        return {"format": 1, **({"drift": self.drift} if self.drift else {}), "runs": runs}
 
 
 def _tallies(timeline: Timeline) -> dict[str, Tally]:

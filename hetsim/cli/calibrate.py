@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hetsim.cli.output import printable, progress, say
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.platform import Platform
 from hetsim.core.units import format_bandwidth, format_time
 
@@ -95,6 +95,7 @@ def calibrate(
         signal.signal(signal.SIGTERM, handler)
     _print_rows(rows)
     _print_links(platform)
+    _warn_of_unsteady(rows)
     say(f"platform: {output}")
     from hetsim.report.calibration.page import write_calibration_page
 
@@ -123,6 +124,15 @@ def _print_rows(rows: Sequence["Timed"]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _warn_of_unsteady(rows: Sequence["Timed"]) -> None:
+    unsteady = (f"{t.model} on {t.device}" for t in rows if t.row.deviation > t.row.mean)
+    if names := listing(dict.fromkeys(unsteady)):
+        warn(
+            f"the times of {names} deviate by more than their mean, so a few slow calls decide "
+            "it; stop any other load, and calibrate again"
+        )
 
 
 def _print_links(platform: Platform) -> None:

@@ -63,13 +63,15 @@ def validate(
     with _stdout_on_stderr():
         validation = validate_scenario(loaded, runs=runs, progress=progress)
     if as_json:
+        if validation.drift:
+            say(validation.drift)
         print(json.dumps(validation.summary()), flush=True)
     else:
         from hetsim.cli.validation_table import print_validation
 
         print_validation(validation)
     if report:
-        from hetsim.report.validation import write_validation_page
+        from hetsim.report.validation.page import write_validation_page
 
         write_validation_page(validation, report)
         say(f"report: {report}")
@@ -87,6 +89,6 @@ def _stdout_on_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        ctypes.CDLL(None).fflush(None)
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)
         os.dup2(kept, 1)
         os.close(kept)

@@ -11,6 +11,8 @@ from hetsim.core.units import format_time
 
 def print_validation(validation: Validation) -> None:
     console = Console()
+    if validation.drift:
+        print_text(console, validation.drift)
     header = ["scheduler", "run", "makespan", "range", "error", "on cpu", "on gpu", "h2d", "d2h"]
     rows = []
     for each in validation.comparisons:
@@ -25,6 +27,11 @@ def print_validation(validation: Validation) -> None:
     print_table(console, validation.name, [*header, "residual"], rows, names=2)
     for each in validation.comparisons:
         print_text(console, each.explanation)
+    print_text(
+        console,
+        "The residual is the relative error of the numbers that the real runs computed. "
+        "It says that they are right, and nothing about the prediction.",
+    )
 
 
 def _placement(run: Run) -> list[str]:

@@ -75,12 +75,12 @@ def _rates_together(copies: tuple[Copy, Copy]) -> list[float]:
     return [_REPEATS * _LARGE / span for span in spans]
 
 
-def _measure(start: str, end: str, forwards: Copy, backwards: Copy) -> Link:
+def _measure(start: str, end: str, forwards: Copy, backwards: Copy, repeats: int = _ROUNDS) -> Link:
     def once() -> tuple[float, ...]:
         alone = (*_latency_and_bandwidth(forwards), *_latency_and_bandwidth(backwards))
         return (*alone, *_rates_together((forwards, backwards)))
 
-    rounds = [once() for _ in range(_ROUNDS)]
+    rounds = [once() for _ in range(repeats)]
     latency, bandwidth, reverse_latency, reverse_bandwidth, there, back = _medians(rounds)
     _warn_if_unsteady(f"{start} - {end}", [each[1] for each in rounds])
     total = max(rounded(there + back), bandwidth, reverse_bandwidth)
@@ -126,7 +126,9 @@ def _staging_rate(pageable: Copy, pinned_bandwidth: float) -> float:
     return _LARGE / max(median(durations) - on_the_link, (1 - _SAME_RATE) * on_the_link)
 
 
-def measure_host_link(host: str, gpu: Gpu, number: int, affinity: Affinity) -> tuple[Link, Gpu]:
+def measure_host_link(
+    host: str, gpu: Gpu, number: int, affinity: Affinity, rounds: int = _ROUNDS
+) -> tuple[Link, Gpu]:
     """Measures from cores of that host. Returns the link, and the GPU with its staging rates."""
     import cupy
 
@@ -138,13 +140,13 @@ def measure_host_link(host: str, gpu: Gpu, number: int, affinity: Affinity) -> t
             there, back = cupy.cuda.Memory(size), cupy.cuda.Memory(size)
             source, sink = cupy.cuda.PinnedMemory(size), cupy.cuda.PinnedMemory(size)
             up, down = _copier(there.ptr, source.ptr), _copier(sink.ptr, back.ptr)
-            link = _measure(host, gpu.name, up, down)
+            link = _measure(host, gpu.name, up, down, rounds)
             pageable = np.ones(size, np.uint8)
             up = _copier(there.ptr, pageable.ctypes.data)
             down = _copier(pageable.ctypes.data, back.ptr)
             ways = ((up, link.bandwidth), (down, link.reverse_bandwidth or link.bandwidth))
             upload, download = _medians(
-                [[_staging_rate(*way) for way in ways] for _ in range(_ROUNDS)]
+                [[_staging_rate(*way) for way in ways] for _ in range(rounds)]
             )
             results.append((link, replace(gpu, staging_upload=upload, staging_download=download)))
 
@@ -171,8 +173,11 @@ def measure_peer_link(names: tuple[str, str], numbers: tuple[int, int]) -> Link 
 
 
 def enable_peer_access(peer: int) -> None:
+    """From the current GPU, if it can reach that one. CUDA otherwise copies through the host."""
     from cupy.cuda import runtime
 
+    if not runtime.deviceCanAccessPeer(runtime.getDevice(), peer):
+        return
     try:
         runtime.deviceEnablePeerAccess(peer)
     except runtime.CUDARuntimeError as error:

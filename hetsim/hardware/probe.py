@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -108,6 +109,8 @@ def free_memory(root: Path = _SYSTEM) -> float:
 
 def find_gpus() -> tuple[list[FoundGpu], str]:
     """The GPUs, or else why there are none."""
+    if sys.platform != "linux":
+        return [], "hetsim drives GPUs only on Linux, which may be WSL 2"
     try:
         import cupy
     except ImportError as error:

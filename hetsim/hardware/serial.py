@@ -85,6 +85,18 @@ class SerialRun:
         values = [as_operand(*pair) for pair in zip(self._buffers, self._data, strict=True)]
         return self._workload.check(values, one_of(list(self._used)))
 
+    def run_until(self, codelet: str) -> SampleTask:
+        """Stops before the first task of this codelet, and returns that task."""
+        graph, found = self._workload.graph, SampleTasks()
+        for index in topological_order(graph):
+            task = graph.steps[index]
+            if isinstance(task, Task):
+                if task.kernel.codelet == codelet:
+                    self._collect(task, found)
+                    break
+                self._execute(task)
+        return found.popitem()[1]
+
     def _codelet(self, task: Task) -> Codelet:
         name, codelets = task.kernel.codelet, self._workload.codelets
         if name not in codelets:

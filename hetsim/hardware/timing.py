@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
 from statistics import fmean, median
-from time import clock_gettime, perf_counter, process_time, sleep
+from time import perf_counter, process_time, sleep
 from typing import Any
 
 import numpy as np
@@ -162,7 +162,7 @@ class CpuTimer:
         """How long each of a few calls keeps a busy Python thread, such as the event loop, from
         running. Every array operation of a NumPy codelet takes the GIL from it.
         """
-        from time import pthread_getcpuclockid  # macOS lacks it, and CUDA too
+        from time import clock_gettime, pthread_getcpuclockid  # only Linux has both, and GPUs
 
         calls = min(int(self._effort.budget / 4 / alone), _INTERRUPTING_CALLS) if alone else 0
         watcher: SimpleQueue[int] = SimpleQueue()

@@ -37,7 +37,7 @@ _TILE = re.compile(r"(?:tilesize|_mt|_)(\d+)x(\d+)(?=[x_])")
 _DTYPES = (
     ("float64", r"double|f64|float64|(?<![a-z])[dz]\d*(gemm|gemv|syrk|trsm)"),
     ("float8", r"e4m3|e5m2|fp8|nvjet_(sm\d+_)?[qr]"),
-    ("tfloat32", r"tf32|tensorop_s\d+gemm_\d|nvjet_(sm\d+_)?s"),
+    ("tfloat32", r"tf32|tensorop_s\d+gemm_\d|nvjet_(sm\d+_)?ss"),
     ("bfloat16", r"bf16|bfloat16|nvjet_(sm\d+_)?t|_bbs_"),
     ("float16", r"fp?16|half|float16|(?<![a-z])h\d*gemm|nvjet_(sm\d+_)?h|_hhs_"),
     ("float32", r"float|f32|[sc]gemm|scudnn|_sb_"),

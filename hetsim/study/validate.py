@@ -18,12 +18,14 @@ from hetsim.hardware.real.match import check_machine
 from hetsim.hardware.real.rig import rig_for
 from hetsim.hardware.user.workload import UserCode
 from hetsim.planning.planner import make_plan
+from hetsim.study.calibration.drift import find_drift
 from hetsim.study.calibration.overheads import this_build
 from hetsim.study.run import Progress, noting_warnings, run_scenario
 from hetsim.study.simulate import run_on
 
 MAX_RUNS = 1000
 _LONG_RUN = 10.0  # seconds; beside this, loading libraries and kernels is too little to matter
+_WORTH_EXPLAINING = 0.05  # after a larger error, the machine is checked against its calibration
 _CHEAP_CHECK = 0.1  # seconds; if a check takes longer, only the first timed run is checked
 
 
@@ -60,7 +62,11 @@ def validate_scenario(
         Comparison(predicted, tuple(record.timelines), max(record.residuals, default=None))
         for predicted, record in zip(prediction.runs, records, strict=True)
     )
-    return Validation(scenario.name, comparisons, tuple(notes), prediction.inputs)
+    worst, drift = max(comparisons, key=lambda each: abs(each.error)), ""
+    if abs(worst.error) > _WORTH_EXPLAINING:
+        with noting_warnings(notes):
+            drift = find_drift(scenario.platform, processors, workload, worst.predicted.timeline)
+    return Validation(scenario.name, comparisons, tuple(notes), prediction.inputs, drift)
 
 
 def real_workload(

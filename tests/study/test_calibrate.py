@@ -9,6 +9,7 @@ from importlib import import_module
 from itertools import product
 from random import Random
 from statistics import fmean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -313,3 +314,15 @@ def test_a_gpu_calibration_completes_one_of_the_cpus(here, monkeypatch):
     models = platform.models.implementations("copy", gpu.kind)
     assert [model.implementation for model in models] == ["default", "tuned"]
     assert all(model.history[0].launch > 0 for model in models)
+
+
+def test_the_cpus_are_calibrated_without_linuxs_interfaces(here, monkeypatch, capsys):
+    for module, name in ((os, "sched_getaffinity"), (os, "sched_setaffinity")):
+        monkeypatch.delattr(module, name)
+    monkeypatch.setattr("hetsim.hardware.probe.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(calibrate, "find_gpus", find_gpus)
+    monkeypatch.setattr(calibrate, "find_processors", lambda: find_processors(here))
+    monkeypatch.setattr(timing, "free_memory", lambda: free_memory(here))
+    assert command("calibrate --app gemm --tile 8 --cpu-workers 1") == 0
+    assert "drives GPUs only on Linux" in capsys.readouterr().err
+    assert len(rows()) == 2

@@ -16,6 +16,7 @@ from hetsim.formats.loading import load_scenario
 from hetsim.hardware.builtin import REAL_APPS
 from hetsim.hardware.probe import find_processors
 from hetsim.hardware.real.machine import RealMachine
+from hetsim.hardware.timing import CpuTimer, Samples
 from hetsim.study import validate
 from hetsim.study.simulate import simulate
 from tests.real_runs import own_threads, quietly, this_machine, validated, write_scenario
@@ -168,3 +169,17 @@ def test_the_jacobi_steps_move_the_predicted_bytes(step):
     (each,) = validated(f"jacobi-{step}", **changes)
     assert each.residual < 1e-5
     assert each.typical.timeline.bytes_moved() == each.predicted.timeline.bytes_moved()
+
+
+@pytest.mark.parametrize(("seconds", "drifted"), [(0.03, False), (0.01, True)])
+def test_drift_is_said_first(tmp_path, monkeypatch, capsys, seconds, drifted):
+    """The machine always measures 30 ms now. Real runs are far quicker, so it gets checked."""
+    monkeypatch.setattr(CpuTimer, "time", lambda *_: Samples([0.03]))
+    row = {"shape": "8x8 8x8 8x8", "dtype": "float32", "mean": f"{seconds} s"}
+    model = {"codelet": "gemm", "device": find_processors().kind, "history": [row]}
+    workload = {"app": "gemm", "tiles": 1, "tile": 8}
+    platform = this_machine() | {"models": [model]}
+    path = write_scenario(tmp_path, platform=platform, workload=workload)
+    assert main(["validate", path, "--no-report", "--runs", "1"]) == 0
+    said = "This machine has drifted since its calibration: gemm on the CPU takes 30 ms, not 10 ms."
+    assert " ".join(capsys.readouterr().out.split()).startswith(said) == drifted

@@ -10,6 +10,7 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.scenario import Code, UserCodelet
 from hetsim.hardware.calibration import require_room_to_check
 from hetsim.hardware.codelet import Codelet, Prepare, Workload
+from hetsim.hardware.supervisor import marked
 from hetsim.hardware.user.cuda import cuda_codelet
 from hetsim.hardware.user.library import library_codelet
 from hetsim.hardware.user.problem import ReferenceProblem, initial_values
@@ -56,7 +57,11 @@ class UserCode:
         codelets = {name: self._codelet(name) for name in self._entries}
         reference = {name: self._reference(name, codelets[name]) for name in codelets}
         entries = self._entries.items()
-        fills = {name: self._function(entry.fill) for name, entry in entries if entry.fill}
+        fills = {
+            name: marked(self._function(entry.fill), f"the `fill` of codelet '{name}'")
+            for name, entry in entries
+            if entry.fill
+        }
         unjudged = [n for n, e in entries if not e.reference and len(e.cpu) + len(e.gpu) == 1]
         if unjudged:
             warn(
@@ -84,16 +89,25 @@ class UserCode:
     def _codelet(self, name: str) -> Codelet:
         entry = self._entries[name]
         return Codelet(
-            cpu={label: self._prepare(code, "cpu") for label, code in entry.cpu.items()},
-            gpu={label: self._prepare(code, "gpu") for label, code in entry.gpu.items()},
+            cpu={label: self._prepare(name, code, "cpu") for label, code in entry.cpu.items()},
+            gpu={label: self._prepare(name, code, "gpu") for label, code in entry.gpu.items()},
             model=self._model_names.get(name, ""),
         )
 
     def _reference(self, name: str, codelet: Codelet) -> Codelet:
         code = self._entries[name].reference
-        return replace(codelet, cpu={"reference": self._prepare(code, "cpu")}) if code else codelet
+        return (
+            replace(codelet, cpu={"reference": self._prepare(name, code, "cpu")})
+            if code
+            else codelet
+        )
 
-    def _prepare(self, code: Code, family: str) -> Prepare:
+    def _prepare(self, name: str, code: Code, family: str) -> Prepare:
+        label = f"codelet '{name}' ({family.upper()}, {Path(code.file).name}:{code.function})"
+        prepare = marked(self._load, label)(code, family)
+        return lambda kernel, data: marked(prepare(kernel, data), label)
+
+    def _load(self, code: Code, family: str) -> Prepare:
         if code.language == "python":
             return python_codelet(self._function(code))
         path = _existing(code)

@@ -30,7 +30,9 @@ from hetsim.study.calibration.overheads import this_build, with_overheads
 DEFAULT_TILES = (256, 512, 1024)
 _DEFAULT_MESHES = (1024, 4096)  # Jacobi's tile is its whole mesh
 _LARGEST_TILE = 2**15  # BLAS indexes a tile with 32 bits
-_SAVE_SECONDS = 3.0  # the most that a killed process loses
+# A codelet may crash the process, so each row is saved at once, unless that would add more than
+# this share to the time that measuring takes. Only files of hundreds of rows come near it.
+_SAVING_SHARE = 0.1
 
 # A job builds its workload only when its turn comes, since a workload holds its inputs.
 Job = Callable[[], Workload]
@@ -117,7 +119,7 @@ class Calibration:
         gpus = [each.gpu for each in self._gpus]
         affinities = self._processors.affinities(self._workers)
         calibrator = Calibrator(self._processors.kind, affinities, gpus, self._effort)
-        next_save = time.monotonic() + _SAVE_SECONDS
+        next_save = 0.0
 
         def doing(subject: str, done: int, step: str) -> None:
             progress(f"{subject}: {step}", done, len(jobs))
@@ -129,6 +131,7 @@ class Calibration:
                 platform = with_overheads(platform, self._processors, self._rounds, step)
                 self.platform = platform
             for done, job in enumerate(jobs):
+                self._save()
                 workload = job()
                 for timed in calibrator.measure(
                     workload, partial(doing, workload.graph.name, done)
@@ -136,9 +139,9 @@ class Calibration:
                     platform = replace(platform, models=with_row(platform.models, timed))
                     self.platform = platform
                     measured(timed)
-                    if time.monotonic() >= next_save:
+                    if (start := time.monotonic()) >= next_save:
                         self._save()
-                        next_save = time.monotonic() + _SAVE_SECONDS
+                        next_save = start + (time.monotonic() - start) / _SAVING_SHARE
         finally:
             self._save()
         return platform
