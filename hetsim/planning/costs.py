@@ -8,6 +8,7 @@ from pathlib import Path
 from hetsim.core.bundle import bundled_folder
 from hetsim.core.errors import InputError, listing, suggest, warn
 from hetsim.core.footprint import Operands, describe_operands
+from hetsim.core.like_gpus import warn_of_unlike_models
 from hetsim.core.models import Estimate, Model
 from hetsim.core.platform import Device, Gpu, Host, Platform
 from hetsim.core.program import SCRATCH, Datum, Kernel, Task
@@ -155,13 +156,17 @@ class CostTable:
 
     def _candidates(self, codelet: str, device: Device) -> Iterator[list[Model]]:
         """The device's own models, most specific first, and then those of another GPU."""
-        named = self.scenario.model_names.get(codelet)
-        synonyms = (*self.scenario.graph.model_names.get(codelet, ()), codelet)
-        # StarPU's name for an app's codelet also finds the model that hetsim calibrated for it.
-        names = (named,) if named and named not in synonyms else (named or synonyms[0], *synonyms)
+        names = self._names(codelet)
         yield from (self.models.implementations(n, label) for n in names for label in device.labels)
         if isinstance(device, Gpu):
             yield from (self._origins.foreign_models(name, device) for name in names)
+
+    def _names(self, codelet: str) -> tuple[str, ...]:
+        """The names that a codelet's model may have."""
+        named = self.scenario.model_names.get(codelet)
+        synonyms = (*self.scenario.graph.model_names.get(codelet, ()), codelet)
+        # StarPU's name for an app's codelet also finds the model that hetsim calibrated for it.
+        return (named,) if named and named not in synonyms else (named or synonyms[0], *synonyms)
 
     def _calibrate_command(self) -> str:
         from shlex import quote
@@ -246,6 +251,8 @@ class CostTable:
             "too large": "some tasks do not fit in memory, so they are never run there",
         }
         self._origins.warn()
+        gpus = [device for device in self.devices if isinstance(device, Gpu)]
+        warn_of_unlike_models(gpus, self.models, (n for c in codelets for n in self._names(c)))
         for (caveat, kind), affected in self._warnings.items():
             if caveat in messages:
                 warn(f"{listing(affected)} on {kind}: {messages[caveat]}")
