@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 
@@ -15,11 +16,32 @@ def script() -> None:
         from hetsim.hardware.supervisor import supervise
 
         supervise(say)
+    received = _interrupt_on_termination()
     from hetsim.cli.main import main
 
     status = main()
     gc.freeze()  # Otherwise the collector would walk through every finished run at exit.
-    sys.exit(status)
+    sys.exit(128 + received[0] if received else status)
+
+
+def _interrupt_on_termination() -> list[int]:
+    """Makes SIGTERM and SIGHUP act as Ctrl-C, which removes scratch files and keeps finished work.
+
+    Returns a list that gets the signal's number when one comes.
+    """
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        # A signal to the whole process group can come twice, and must not stop the clean-up.
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    for each in signal.Signals:
+        # A signal that is ignored, as under nohup, stays so.
+        if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) == signal.SIG_DFL:
+            signal.signal(each, interrupt)
+    return received
 
 
 if __name__ == "__main__":

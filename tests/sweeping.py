@@ -45,6 +45,11 @@ class Dies(Eager):
         os._exit(7)
 
 
+class Hangs(Eager):
+    def push(self, job):
+        time.sleep(600)
+
+
 class Gated(Eager):
     """With seed 3, it says which process it is in and waits, for as long as the gate exists."""
 

@@ -1,10 +1,11 @@
 """The `hetsim` command: its table of commands, and how errors and warnings reach the user."""
 
+import errno
 import io
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -49,7 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _warnings_on_stderr():
-            _application(words[0])(words, prog_name="hetsim")
+            try:
+                _application(words[0])(words, prog_name="hetsim")
+            finally:
+                sys.stdout.flush()  # At exit, a failure to write could no longer be reported.
     except SystemExit as stop:
         if stop.code == 130:
             say("interrupted")
@@ -63,7 +67,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         say("error: this computer ran out of memory\n  Try a smaller workload.")
         return 1
+    except OSError as error:
+        return _failed_call(error)
     return 0
+
+
+def _failed_call(error: OSError) -> int:
+    """hetsim reports its own files' failures, so a write that fails here was to its output."""
+    is_write = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EPIPE)
+    with suppress(OSError):
+        if not is_write or error.filename:
+            say(f"error: {error}")
+        elif error.errno != errno.EPIPE:  # A reader that has seen enough is no error.
+            say(f"error: cannot write the output: {error.strerror}")
+    # Closing drops what is still buffered, which Python would try to write again at exit.
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError):
+                stream.close()
+    return 1
 
 
 def _application(first_word: str) -> typer.Typer:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hetsim.cli.loading import ScenarioArgument, SetOption, parse_changes
+from hetsim.cli.loading import JsonOption, ScenarioArgument, SetOption, parse_changes
 from hetsim.cli.output import progress, say
-from hetsim.core.errors import HetsimError, InputError, RunError, warn
-from hetsim.formats.atomic import check_writable
+from hetsim.core.errors import HetsimError, InputError
 
 if TYPE_CHECKING:
     from hetsim.analysis.sweep import SweepResult
     from hetsim.formats.native.sweep_entry import Axis
 
-_MOST_JOBS = 1024
-_MOST_MESSAGES = 5
 _MOST_ROWS = 10
 
 
@@ -41,14 +39,22 @@ def sweep(
     changes: SetOption = None,
     jobs: Annotated[
         int | None,
-        typer.Option(
-            metavar="N", min=1, max=_MOST_JOBS, help="Local processes. By default one per core."
-        ),
+        typer.Option(metavar="N", help="Local processes. By default one per core."),
     ] = None,
     cluster: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler."),
     ] = None,
+    time_limit: Annotated[
+        str,
+        typer.Option(
+            "--time-limit",
+            "--timeout",
+            metavar="TIME",
+            help="A point that takes longer is recorded as failed. 0 sets no limit.",
+        ),
+    ] = "60 min",
+    as_json: JsonOption = False,
 ) -> None:
     """Simulate a grid of variations of a scenario, and find the best.
 
@@ -63,40 +69,35 @@ def sweep(
     """
     from hetsim.formats.loading import scenario_document
     from hetsim.study.sweep.grid import Grid
-    from hetsim.study.sweep.run import Sweep
+    from hetsim.study.sweep.run import Sweep, check_outcomes, output_paths
 
-    if cluster is not None and (jobs or not cluster.strip()):
-        raise InputError(
-            "`--jobs` does not go with `--cluster`" if jobs else "`--cluster` has no address",
-            fix="Give `--cluster tcp://HOST:8786` alone; it uses every thread of every worker.",
-        )
     document = scenario_document(scenario)
-    stem = str(output or f"{Path(scenario).stem}-sweep")
-    stem = stem.rpartition(".")[0] if stem.lower().endswith((".csv", ".html")) else stem
-    table, report = Path(f"{stem}.csv"), Path(f"{stem}.html")
-    for path in [table] if no_report else [table, report]:
-        check_writable(path, keep=[Path(document.file)])
+    table, report = output_paths(output or f"{Path(scenario).stem}-sweep", document, not no_report)
     grid = Grid(document, parse_changes(changes), _axes(vary or [], document.file))
     study = Sweep(grid, table)
     known = f", of which {len(study.outcomes):,} are done already" if study.outcomes else ""
     say(f"sweep: {grid.size:,} {'point' if grid.size == 1 else 'points'}{known}")
-    if study.table.outdated:
+    if study.table and study.table.outdated:
         say(f"{table} has rows from other inputs, and is kept as {study.table.old_path}")
     try:
         with progress() as update:
-            result = study.run(jobs=jobs, cluster=cluster, progress=update)
+            result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, progress=update)
     except (KeyboardInterrupt, HetsimError):
-        if study.outcomes:
-            done = f"{len(study.outcomes):,} of {grid.size:,} points"
-            say(f"{table} holds {done}; the same command carries on from there")
+        if done := sum(not outcome.error for outcome in study.outcomes.values()):
+            held = f"{done:,} of {grid.size:,} points"
+            say(f"{table} holds {held}; the same command carries on from there")
         raise
     say(f"table: {table}")
-    _print(result)
-    if not no_report:
-        from hetsim.report.sweep.page import write_sweep_page
-
-        write_sweep_page(result, report)
+    if report:
+        result.write_report(report)
         say(f"report: {report}")
+    elif study.removed_page:
+        say(f"{study.removed_page} was the report of an earlier sweep, and is removed")
+    check_outcomes(result)
+    if as_json:
+        print(json.dumps(result.summary()))
+    else:
+        _print(result)
 
 
 def _axes(options: list[str], file: str) -> list[Axis]:
@@ -127,21 +128,10 @@ def _print(result: SweepResult) -> None:
 
     from hetsim.analysis.sweep_comparison import caveats, conclusion
     from hetsim.cli.tables import print_table, print_text
-    from hetsim.report.sweep.tables import ranking_rows
+    from hetsim.report.sweep.tables import ranking_table
 
-    total = len(result.outcomes)
-    if not result.ranking:
-        first = result.outcomes[0]
-        kind = InputError if first.bad_input else RunError
-        raise kind(f"every point failed; the first, with {result.point(0)}: {first.error}")
-    for kind_of, messages in (("failed", result.errors), ("had a warning", result.warnings)):
-        for message, points in list(messages.items())[:_MOST_MESSAGES]:
-            first_one = f", first with {result.point(points[0])}" if len(points) < total else ""
-            warn(f"{len(points):,} of {total:,} points {kind_of}{first_one}: {message}")
-        if len(messages) > _MOST_MESSAGES:
-            warn(f"more points {kind_of}; the table has their messages")
-    header, rows = ranking_rows(result, _MOST_ROWS)
-    console = Console()
-    print_table(console, result.name, header, rows, names=len(header) - 2)
-    for paragraph in (" ".join(conclusion(result)), *caveats(result)):
+    table, console = ranking_table(result, _MOST_ROWS), Console()
+    rows = [[str(cell) for cell in row] for row in table.rows]
+    print_table(console, result.name, list(table.headings), rows, names=table.text_columns)
+    for paragraph in filter(None, (table.note, " ".join(conclusion(result)), *caveats(result))):
         print_text(console, paragraph)

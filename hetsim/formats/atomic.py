@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or untouched."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,11 +30,30 @@ def replacing(path: str | Path) -> Iterator[Path]:
             with suppress(OSError):
                 scratch.unlink()
     except OSError as error:
-        raise InputError(
-            f"cannot write this file: {error.strerror or error}",
-            Place(str(path)),
-            "Choose another path.",
-        ) from None
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: str | Path, error: OSError) -> InputError:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return InputError(
+        f"cannot write this file: {error.strerror or error}",
+        Place(str(path)),
+        "Free some space, or choose another disk." if is_full else "Choose another path.",
+    )
+
+
+def append_bytes(path: Path, content: bytes) -> None:
+    """Adds all of the content to the file or, if the disk fills up, none of it."""
+    try:
+        size = path.stat().st_size
+        try:
+            with path.open("ab") as file:
+                file.write(content)
+        except BaseException:
+            os.truncate(path, size)
+            raise
+    except OSError as error:
+        raise cannot_write(path, error) from None
 
 
 def write_bytes(path: str | Path, content: bytes) -> None:

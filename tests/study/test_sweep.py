@@ -1,5 +1,6 @@
 """`hetsim sweep`: its grid, its table, its failures and what it resumes from."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -194,7 +195,7 @@ def test_a_table_cut_at_any_byte_gives_whole_rows_alone(sweep):
     digests = [point.digest for point in study.grid.points()]
     for cut in (*range(0, ends[0], 7), *range(ends[0] - 40, len(whole))):
         TABLE.write_bytes(whole[:cut])
-        table = Table(TABLE, study.grid.dimensions, digests, repeats=True)
+        table = Table(TABLE, study.grid.dimensions, digests)
         # A row is whole once all but its closing quote is there.
         assert table.finished() == {n: study.outcomes[n] for n in (0, 1) if cut >= ends[n] - 1}
     TABLE.write_bytes(whole[:-40])
@@ -227,3 +228,26 @@ def test_a_sweep_runs_on_the_files_as_they_were_when_it_began(tmp_path):
     shutil.rmtree(tmp_path / "in")
     result = study.run(jobs=1, progress=lambda *_: None)
     assert result.ranking[0].completion == pytest.approx(0.04)
+
+
+def test_a_point_past_the_time_limit_is_recorded_and_passed(sweep):
+    output = sweep("sweep: {schedulers: [eager, mine.py:Hangs, ws]}", "--time-limit", "2")
+    rows = read_rows(TABLE)
+    assert [row["status"] for row in rows] == ["ok", "failed", "ok"]
+    assert "time limit for a point, 2 s" in rows[1]["error"]
+    assert "1 of 3 points failed" in output.err
+    assert "the time limit: " in sweep(None, "--time-limit", "soon", status=2).err
+
+
+def test_the_terminal_and_json_give_the_best_and_an_earlier_page_goes(sweep):
+    page, notes = Path("study-sweep.html"), Path("notes.html")
+    page.write_text("<title>study · hetsim</title>")
+    notes.write_text("<title>mine</title>")
+    output = sweep(ON_ONE_GPU + "sweep: {link_speed: 1..12}")
+    assert "The best 10 of 12" in output.out
+    assert "study-sweep.html was the report of an earlier sweep" in output.err
+    assert not page.exists()
+    TABLE.rename("notes.csv")
+    (best,) = json.loads(sweep(None, "--json", "-o", "notes").out)["best"]
+    assert (best["link_speed"], best["completion_s"]) == (12, pytest.approx(0.02 + 0.02 / 12))
+    assert notes.exists()

@@ -33,15 +33,16 @@ class _PoolPlugin(distributed.WorkerPlugin):
     Its pool gives each of the worker's threads a process, so the GIL leaves no core unused.
     """
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, time_limit: float | None) -> None:
         self.contents = contents
+        self.time_limit = time_limit
 
     def setup(self, worker: distributed.Worker) -> None:
         # Dask's nanny marks a worker as a daemon, and multiprocessing denies a daemon children
         # for fear of orphans. The pool's processes exit with their parent.
         multiprocessing.current_process().daemon = False
         self.engine = engine_digest()
-        self.pool = Pool(self.contents)
+        self.pool = Pool(self.contents, self.time_limit)
 
     def teardown(self, worker: distributed.Worker) -> None:
         self.pool.close()
@@ -63,7 +64,9 @@ def _silence(record: logging.LogRecord) -> bool:
 
 
 class ClusterWorkers:
-    def __init__(self, contents: Contents, engine: str, address: str) -> None:
+    def __init__(
+        self, contents: Contents, time_limit: float | None, engine: str, address: str
+    ) -> None:
         self._address = address
         self._engine = engine
         self._name = f"hetsim-{uuid4().hex}"
@@ -78,7 +81,7 @@ class ClusterWorkers:
             ) from None
         _CLIENT_LOG.addFilter(_silence)
         try:
-            self._client.register_plugin(_PoolPlugin(contents), name=self._name)
+            self._client.register_plugin(_PoolPlugin(contents, time_limit), name=self._name)
         except Exception as error:  # This is whatever a worker raised.
             self.close()
             raise self._failure(error) from None

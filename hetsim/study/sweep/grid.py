@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
-from hetsim.analysis.sweep import Dimension, Role
-from hetsim.core.errors import InputError
+from hetsim.analysis.sweep import CONDITIONS, Dimension, Role
+from hetsim.core.errors import InputError, Place
 from hetsim.core.limits import check_limit
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.document.fields import POSITIVE
@@ -26,6 +27,7 @@ from hetsim.formats.native.sweep_entry import (
     read_axes,
 )
 from hetsim.schedulers import find_scheduler, with_options
+from hetsim.study.sweep.objects import Objects
 from hetsim.study.sweep.point import Point, digest_of, engine_digest
 from hetsim.study.sweep.snapshot import Snapshot
 
@@ -38,25 +40,33 @@ class Grid:
     """Its points are in the order of nested loops over the axes, with the schedulers innermost."""
 
     def __init__(
-        self, document: Node, changes: Mapping[str, Any] | None = None, more: Sequence[Axis] = ()
+        self,
+        document: Node,
+        changes: Mapping[str, Any] | None = None,
+        more: Sequence[Axis] = (),
+        objects: Objects | None = None,
     ) -> None:
         """`changes` hold at every point. The `more` axes replace those that share a key."""
         if not isinstance(document.value, dict):
             check_scenario(document)
         check_format(document)
         changes = changes or {}
+        self._objects = objects or Objects()
+        self._places: dict[str, Place] = {}
         self._platform_changes = {k: v for k, v in changes.items() if k.startswith(_PLATFORM)}
-        document = overridden(document, _without(changes, self._platform_changes))
+        document = self._changed(
+            self._changed(document, {}), _without(changes, self._platform_changes)
+        )
         axes = _merged(document, more, changes)
-        self._places = {key: axis.place for axis in axes for key in axis.keys}
+        self._places |= {key: axis.place for axis in axes for key in axis.keys}
         for axis in axes:
             if axis.keys == (SCHEDULERS,):
                 listed = {SCHEDULERS: [each for (each,) in axis.values]}
-                document = overridden(document, listed, places=self._places)
+                document = self._changed(document, listed)
         self.axes = [axis for axis in axes if axis.keys != (SCHEDULERS,)]
         self.document = document
         self.changes = changes
-        self.snapshot = Snapshot()
+        self.snapshot = Snapshot(self._objects)
         self.engine = engine_digest()
         self._platforms: dict[str, Node] = {}
         self._schedulers: dict[str, tuple[SchedulerChoice, ...]] = {}
@@ -90,6 +100,7 @@ class Grid:
         for choice in self._choices(scenario):
             code, identity = self.snapshot.scheduler(choice)
             digest = digest_of(shared, identity, choice.options)
+            choice = replace(choice, policy=None)  # The class travels in `code`.
             points.append(
                 Point(scenario, platform, choice, models, trace, code, speed, machine, digest)
             )
@@ -108,7 +119,7 @@ class Grid:
             self.document["sweep"][LINK_SPEED].holding(changes.pop(LINK_SPEED, 1)), POSITIVE
         )
         to_platform = {k: v for k, v in changes.items() if k.startswith(_PLATFORM)}
-        scenario = overridden(self.document, _without(changes, to_platform), places=self._places)
+        scenario = self._changed(self.document, _without(changes, to_platform))
         scenario = scenario.holding(_without(scenario.value, ["sweep"]))
         check_scenario(scenario)
         named = repr(scenario["platform"].value)
@@ -118,12 +129,24 @@ class Grid:
         parts = {key.removeprefix(_PLATFORM): value for key, value in to_platform.items()}
         return scenario, overridden(self._platforms[named], parts, _PLATFORM, self._places), speed
 
+    def _changed(self, scenario: Node, changes: Mapping[str, Any]) -> Node:
+        """Applies the changes. A graph that was made in Python then stands where a file would."""
+        scenario = overridden(scenario, changes, places=self._places)
+        workload = scenario["workload"].value
+        if isinstance(workload, str) and workload in self._objects.graphs:
+            return scenario.holding(scenario.value | {"workload": {"trace": workload}})
+        return scenario
+
     def _choices(self, scenario: Node) -> tuple[SchedulerChoice, ...]:
         node = scenario[SCHEDULERS]
         written = repr(node.value)
         if written not in self._schedulers:
             default = (SchedulerChoice("dmda"),)
-            self._schedulers[written] = default if node.value is None else read_schedulers(node)
+            choices = default if node.value is None else read_schedulers(node)
+            classes = self._objects.classes
+            self._schedulers[written] = tuple(
+                replace(c, policy=classes.get(c.name)) for c in choices
+            )
         return self._schedulers[written]
 
     def _checked_schedulers(self) -> list[str]:
@@ -133,6 +156,7 @@ class Grid:
         try:
             for choice in choices:
                 with_options(find_scheduler(choice), choice)
+                self.snapshot.scheduler(choice)
         except InputError as error:
             raise InputError(error.problem, place, error.fix) from None
         labels = [choice.label or choice.name for choice in choices]
@@ -209,8 +233,10 @@ def _cells(axis: Axis) -> tuple[tuple[str | int | float, ...], ...]:
 def _role(axis: Axis) -> Role:
     if all(key in ("seed", "workload.seed") for key in axis.keys):
         return Role.SEED
+    if all(key in CONDITIONS for key in axis.keys):
+        return Role.CONDITION
     if axis.keys == ("workload",):
-        workloads = [value for (value,) in axis.values if isinstance(value, dict)]
+        workloads = [each if isinstance(each, dict) else {"trace": each} for (each,) in axis.values]
         sources = {repr((each.get("app"), each.get("trace"))) for each in workloads}
         return Role.WORKLOAD if len(sources) > 1 else Role.CHOICE
     return Role.WORKLOAD if TRACE in axis.keys or "workload.app" in axis.keys else Role.CHOICE

@@ -13,6 +13,8 @@ from hetsim.formats.document.node import Node
 # Maps a FileSet's digest to the names and bytes of its files.
 Contents = Mapping[str, Mapping[str, bytes]]
 
+PICKLE = ".hetsim-pickle"  # ends the name of a graph or a class that was made in Python
+
 _NO_BEARING_ON_RESULTS = ("cli", "report", "hardware", "bundled")
 
 
@@ -22,6 +24,10 @@ class FileSet:
 
     path: Path  # where the user has it
     digest: str
+
+    @property
+    def is_object(self) -> bool:
+        return self.path.suffix == PICKLE
 
     def copy_in(self, folder: Path) -> Path:
         return folder / self.digest / self.path.name

@@ -12,12 +12,15 @@ from tempfile import TemporaryDirectory
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count  # type: ignore[import-untyped]
 
 from hetsim.analysis.sweep import Outcome
+from hetsim.core.errors import RunError
+from hetsim.core.units import format_time
 from hetsim.study.sweep.point import Contents, Point
-from hetsim.study.sweep.worker import simulate_point
+from hetsim.study.sweep.worker import set_up, simulate_point
 
 # Gives a point's outcome, or None if the point must be submitted again.
 Answer = Callable[[], Outcome | None]
 
+DEFAULT_TIME_LIMIT = 3600.0  # The largest graph that hetsim takes needs some minutes.
 # An idle process exits after this long, so that a killed client leaves none on a cluster.
 _IDLE_SECONDS = 300
 # Each process has one core, and no module in the user's folder may hide one of Python's own.
@@ -30,10 +33,15 @@ class Pool:
     Every process has an executor to itself, because a death breaks its whole executor.
     """
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, time_limit: float | None) -> None:
         self._contents = contents
-        self._scratch = TemporaryDirectory(prefix="hetsim-sweep-", ignore_cleanup_errors=True)
+        self._time_limit = time_limit
+        try:
+            self._scratch = TemporaryDirectory(prefix="hetsim-sweep-", ignore_cleanup_errors=True)
+        except OSError as error:
+            raise _no_scratch_space(error) from None
         self._folder = Path(self._scratch.name).resolve()
+        self._written: set[str] = set()
         self._lock = threading.Lock()
         self._all: list[ProcessPoolExecutor] = []
         self._idle: list[ProcessPoolExecutor] = []
@@ -45,21 +53,35 @@ class Pool:
         A crash may be no fault of the point, so the point gets a second try in a new process.
         """
         for reuse in (True, False):
+            with self._lock:
+                if self._closed:
+                    return None
+                self._write_files(point)
+                executor = self._idle.pop() if reuse and self._idle else self._start()
             try:
-                with self._lock:
-                    if self._closed:
-                        return None
-                    self._write_files(point)
-                    executor = self._idle.pop() if reuse and self._idle else self._start()
-                    future = executor.submit(simulate_point, point, self._folder, os.getpid())
-                outcome: Outcome = future.result()
-            except BrokenProcessPool as error:
+                return self._simulate(point, executor)
+            except RuntimeError as error:  # loky raises these on a death, and on a shutdown.
+                if self._closed:
+                    return None
+                if not isinstance(error, BrokenProcessPool):
+                    raise
                 cause = _cause_of_death(error)
                 self._all.remove(executor)
-            else:
-                self._idle.append(executor)
-                return outcome
         return Outcome.failure(f"the process that simulated it died twice{cause}")
+
+    def _simulate(self, point: Point, executor: ProcessPoolExecutor) -> Outcome:
+        # The time that a process takes to start does not count against the point.
+        executor.submit(set_up, self._folder, os.getpid()).result()
+        try:
+            future = executor.submit(simulate_point, point, self._folder, os.getpid())
+            outcome: Outcome = future.result(self._time_limit)
+        except TimeoutError:
+            executor.shutdown(kill_workers=True)
+            self._all.remove(executor)
+            limit = format_time(self._time_limit or 0)
+            return Outcome.failure(f"it was stopped at the time limit for a point, {limit}")
+        self._idle.append(executor)
+        return outcome
 
     def close(self) -> None:
         with self._lock:
@@ -69,12 +91,14 @@ class Pool:
         self._scratch.cleanup()
 
     def _write_files(self, point: Point) -> None:
-        for files in point.files:
-            folder = self._folder / files.digest
-            if not folder.exists():
-                folder.mkdir(parents=True)
-                for name, content in self._contents[files.digest].items():
-                    (folder / name).write_bytes(content)
+        try:
+            for digest in {files.digest for files in point.files} - self._written:
+                (self._folder / digest).mkdir(exist_ok=True)
+                for name, content in self._contents[digest].items():
+                    (self._folder / digest / name).write_bytes(content)
+                self._written.add(digest)
+        except OSError as error:
+            raise _no_scratch_space(error) from None
 
     def _start(self) -> ProcessPoolExecutor:
         """The process ignores Ctrl-C, which is for the sweep alone."""
@@ -83,6 +107,13 @@ class Pool:
             ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ENVIRONMENT, **ignoring)
         )
         return self._all[-1]
+
+
+def _no_scratch_space(error: OSError) -> RunError:
+    return RunError(
+        f"cannot copy the sweep's inputs to the temporary folder: {error.strerror}\n"
+        "  Free some space there, or set TMPDIR to another folder."
+    )
 
 
 def _cause_of_death(error: BrokenProcessPool) -> str:
@@ -95,8 +126,8 @@ def _cause_of_death(error: BrokenProcessPool) -> str:
 
 
 class LocalWorkers:
-    def __init__(self, contents: Contents, jobs: int | None) -> None:
-        self._pool = Pool(contents)
+    def __init__(self, contents: Contents, time_limit: float | None, jobs: int | None) -> None:
+        self._pool = Pool(contents, time_limit)
         self._threads = ThreadPoolExecutor(jobs or cpu_count())
 
     def submit(self, point: Point, done: Callable[[Answer], None]) -> None:

@@ -1,23 +1,32 @@
 """Runs the points of a grid that its table does not hold yet."""
 
+import re
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from hetsim.analysis.sweep import Outcome, SweepResult
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, RunError, warn
+from hetsim.core.units import parse_time
+from hetsim.formats.atomic import check_writable
+from hetsim.formats.document.node import Node
 from hetsim.formats.native.sweep_entry import cell
 from hetsim.study.inputs import versions
 from hetsim.study.run import Progress
 from hetsim.study.sweep.grid import Grid
 from hetsim.study.sweep.point import Point
-from hetsim.study.sweep.pool import Answer, LocalWorkers
-from hetsim.study.sweep.table import Table
+from hetsim.study.sweep.pool import DEFAULT_TIME_LIMIT, Answer, LocalWorkers
+from hetsim.study.sweep.result import FinishedSweep
+from hetsim.study.sweep.table import Table, settings_of
 
+MOST_JOBS = 1024
+_MOST_MESSAGES = 5
 _MOST_IN_FLIGHT = 4096  # enough for a large cluster, and few enough for its scheduler
 _TICK_SECONDS = 0.5
 
@@ -30,24 +39,50 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-class Sweep:
-    """Creating a sweep reads its inputs and its table. Only `run` writes anything."""
+def output_paths(name: str | Path, scenario: Node, report: bool) -> tuple[Path, Path | None]:
+    """The table and the page that a name stands for, once they are known to be writable."""
+    stem = re.sub(r"(?i)\.(csv|html)$", "", str(name))
+    paths = Path(f"{stem}.csv"), Path(f"{stem}.html") if report else None
+    for path in filter(None, paths):
+        check_writable(path, keep=[Path(scenario.file)])
+    return paths
 
-    def __init__(self, grid: Grid, path: Path) -> None:
+
+def check_outcomes(result: SweepResult) -> None:
+    """Raises the first error if every point failed, and otherwise warns of what went wrong."""
+    if not result.ranking:
+        first = result.outcomes[0]
+        kind = InputError if first.bad_input else RunError
+        raise kind(f"every point failed; the first, with {result.point(0)}: {first.error}")
+    total = len(result.outcomes)
+    for what, messages in (("failed", result.errors), ("had a warning", result.warnings)):
+        for message, points in list(messages.items())[:_MOST_MESSAGES]:
+            first_one = f", first with {result.point(points[0])}" if len(points) < total else ""
+            warn(f"{len(points):,} of {total:,} points {what}{first_one}: {message}")
+        if len(messages) > _MOST_MESSAGES:
+            warn(f"more points {what}; the table has their messages")
+
+
+class Sweep:
+    """Creating a sweep reads its inputs and its table, if any. Only `run` writes anything."""
+
+    def __init__(self, grid: Grid, path: Path | None) -> None:
         self.grid = grid
         self._points = list(grid.points())
-        valid = [point for point in self._points if isinstance(point, Point)]
-        self.table = Table(
-            path,
-            grid.dimensions,
-            [point.digest if isinstance(point, Point) else "" for point in self._points],
-            repeats=any(point.scenario["repeats"].value not in (None, 1) for point in valid),
-        )
-        self.outcomes = self.table.finished()
+        self._digests = [point.digest if isinstance(point, Point) else "" for point in self._points]
+        self.table = Table(path, grid.dimensions, self._digests) if path else None
+        self.outcomes = self.table.finished() if self.table else {}
+        self.removed_page: Path | None = None
 
     def run(
-        self, *, jobs: int | None = None, cluster: str | None = None, progress: Progress
-    ) -> SweepResult:
+        self,
+        *,
+        jobs: int | None = None,
+        cluster: str | None = None,
+        time_limit: float | str | None = DEFAULT_TIME_LIMIT,
+        progress: Progress | None = None,
+    ) -> FinishedSweep:
+        _check_runners(jobs, cluster)
         outcomes, size = self.outcomes, self.grid.size
         waiting: dict[int, Point] = {}
         for index, point in enumerate(self._points):
@@ -56,31 +91,47 @@ class Sweep:
             elif index not in outcomes:
                 waiting[index] = point
         failed = sum(bool(outcome.error) for outcome in outcomes.values())
-        with ExitStack() as stack:
-            workers = self._workers(jobs, cluster if waiting else None)
-            stack.enter_context(closing(workers))
-            append = stack.enter_context(self.table.appending(outcomes))
+        workers = self._workers(jobs, cluster if waiting else None, _seconds(time_limit))
+        with closing(workers):
+            if self.table:
+                self._remove_page(self.table.path.with_suffix(".html"))
+                self.table.start(outcomes)
             for arrival in _arrivals(workers, waiting):
                 if arrival is not None:
                     index, outcome = arrival
-                    append(index, outcome)
+                    if self.table:
+                        self.table.add(index, outcome, outcomes)
                     outcomes[index] = outcome
                     failed += bool(outcome.error)
-                progress(f"points ({failed:,} failed)" if failed else "points", len(outcomes), size)
-        self.table.write(outcomes)
+                if progress:
+                    label = f"points ({failed:,} failed)" if failed else "points"
+                    progress(label, len(outcomes), size)
+        if self.table:
+            self.table.write(outcomes)
         document = self.grid.document
-        return SweepResult(
+        return FinishedSweep(
             str(document["name"].value or Path(document.file).stem),
             self.grid.dimensions,
             tuple(outcomes[index] for index in range(size)),
             self._inputs(),
             self.grid.remarks,
+            noisy=any(_is_noisy(point) for point in self._points if isinstance(point, Point)),
+            digests=dict(zip(settings_of(self.grid.dimensions), self._digests, strict=True)),
         )
 
-    def _workers(self, jobs: int | None, cluster: str | None) -> Workers:
+    def _remove_page(self, page: Path) -> None:
+        """An earlier sweep's page must not stand beside a table that it does not describe."""
+        if page.exists():
+            from hetsim.report.page import is_page
+
+            if is_page(page):
+                page.unlink()
+                self.removed_page = page
+
+    def _workers(self, jobs: int | None, cluster: str | None, time_limit: float | None) -> Workers:
         contents = self.grid.snapshot.contents
         if cluster is None:
-            return LocalWorkers(contents, jobs)
+            return LocalWorkers(contents, time_limit, jobs)
         try:
             from hetsim.study.sweep.cluster import ClusterWorkers
         except ImportError as error:
@@ -88,7 +139,7 @@ class Sweep:
                 f"`--cluster` needs Dask distributed: {error}",
                 fix="Install hetsim with its `cluster` extra, or `pip install distributed`.",
             ) from None
-        return ClusterWorkers(contents, self.grid.engine, cluster)
+        return ClusterWorkers(contents, time_limit, self.grid.engine, cluster)
 
     def _inputs(self) -> dict[str, str]:
         document = self.grid.document
@@ -96,8 +147,37 @@ class Sweep:
         swept = {key for axis in self.grid.axes for key in axis.keys}
         hidden = {"sweep", "name", "schedulers", *swept}
         fixed = {key: str(cell(value)) for key, value in written.items() if key not in hidden}
-        files = {"scenario": document.file, "table": str(self.table.path)}
+        files = {"scenario": document.file} | (
+            {"table": str(self.table.path)} if self.table else {}
+        )
         return files | fixed | {"versions": versions()}
+
+
+def _check_runners(jobs: int | None, cluster: str | None) -> None:
+    if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= MOST_JOBS):
+        raise InputError(f"`jobs` cannot be {jobs!r}", fix=f"Give a number from 1 to {MOST_JOBS}.")
+    if cluster is not None and (jobs or not str(cluster).strip()):
+        raise InputError(
+            "`--jobs` does not go with `--cluster`" if jobs else "`--cluster` has no address",
+            fix="Give `--cluster tcp://HOST:8786` alone; it uses every thread of every worker.",
+        )
+
+
+def _seconds(time_limit: float | str | None) -> float | None:
+    """A bare number is seconds, and 0 is no limit."""
+    text = str(time_limit or 0).strip()
+    try:
+        seconds = parse_time(text if text[-1:].isalpha() else f"{text} s")
+    except InputError as error:
+        fix = "Give a time such as 90 s or 10 min, or 0 for no limit."
+        raise InputError(f"the time limit: {error.problem}", fix=fix) from None
+    return min(seconds, threading.TIMEOUT_MAX) or None
+
+
+def _is_noisy(point: Point) -> bool:
+    values = (str(point.scenario[key].value).lower() for key in ("noise", "estimate_error"))
+    is_off = ("none", "false", "no", "off", "0", "0.0")
+    return point.scheduler.name.casefold() == "random" or any(v not in is_off for v in values)
 
 
 def _arrivals(

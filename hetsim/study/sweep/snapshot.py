@@ -11,13 +11,15 @@ from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.document.node import Node
 from hetsim.formats.loading import workload_path
 from hetsim.schedulers import find_scheduler
-from hetsim.study.sweep.point import FileSet, digest_of
+from hetsim.study.sweep.objects import Objects, installed_sources, pickled, without_session
+from hetsim.study.sweep.point import PICKLE, FileSet, digest_of
 
 MAX_FILES_SIZE: Final = 2**30  # every worker gets them all
 
 
 class Snapshot:
-    def __init__(self) -> None:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
         self.contents: dict[str, dict[str, bytes]] = {}
         self._sets: dict[Path, FileSet] = {}
         self._traces: dict[str, FileSet] = {}
@@ -38,7 +40,9 @@ class Snapshot:
         if workload["trace"].value is None:
             return None
         name = str(workload["trace"].value)
-        if name not in self._traces:
+        if name in self._objects.graphs and name not in self._traces:
+            self._traces[name] = self._take_object(pickled(self._objects.graphs[name]))
+        elif name not in self._traces:
             self._traces[name] = self._take(workload_path(workload), _registrations)
         return self._traces[name]
 
@@ -49,6 +53,11 @@ class Snapshot:
         return self._schedulers[choice.name]
 
     def _scheduler(self, choice: SchedulerChoice) -> tuple[FileSet | None, str]:
+        if choice.policy:
+            files = self._take_object(content := pickled(choice.policy))
+            # An installed class is pickled by its name alone, which would not show a new version.
+            installed = [self._read(file) for file in installed_sources(choice.policy)]
+            return files, digest_of(without_session(content), installed)
         where, _, name = choice.name.rpartition(":")
         if where.endswith(".py"):
             files = self._take(Path(where), _imported)
@@ -59,6 +68,11 @@ class Snapshot:
         files = self._take(Path(inspect.getfile(policy)), _imported)
         stands_alone = files.path.name == f"{where}.py"
         return files if stands_alone else None, f"{files.digest}:{choice.name}"
+
+    def _take_object(self, content: bytes) -> FileSet:
+        files = FileSet(Path(f"object{PICKLE}"), digest_of(content))
+        self.contents[files.digest] = {files.path.name: content}
+        return files
 
     def _take(self, path: Path, beside: Callable[[Path], list[Path]]) -> FileSet:
         if path not in self._sets:

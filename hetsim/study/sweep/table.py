@@ -1,40 +1,56 @@
 """A sweep's CSV file, which is also what it resumes from."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import product
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import dropwhile, product, takewhile
 from pathlib import Path
+from typing import Any
 
 from hetsim.analysis.sweep import Dimension, Outcome
 from hetsim.core.errors import InputError, Place
-from hetsim.formats.atomic import write_bytes
+from hetsim.formats.atomic import append_bytes, write_bytes
 from hetsim.formats.exports.csv_file import csv_cell, write_csv
 from hetsim.study.sweep.point import digest_of
 
-_FIGURES: Mapping[str, Callable[[str], float]] = {
-    **dict.fromkeys(("makespan_s", "completion_s", "lower_bound_s"), float),
-    **dict.fromkeys(("tasks", "tasks_on_cpu", "tasks_on_gpu"), int),
-    **dict.fromkeys(("bytes_h2d", "bytes_d2h", "bytes_d2d"), int),
-    **dict.fromkeys(("flops", "interval_low_s", "interval_median_s", "interval_high_s"), float),
-}
+# A point's values, with one tuple for each dimension.
+Setting = tuple[tuple[str | int | float, ...], ...]
+
+_ALWAYS = (
+    *("makespan_s", "completion_s", "lower_bound_s", "tasks", "tasks_on_cpu", "tasks_on_gpu"),
+    *("bytes_h2d", "bytes_d2h", "bytes_d2d", "flops"),
+)
+# These figures have a fixed place. Any other that a run has follows them, in the order of names.
+_ORDER = (*_ALWAYS, "interval_low_s", "interval_median_s", "interval_high_s")
 _KEY = "row_key"
 _BETWEEN_WARNINGS = " | "
+
+
+def settings_of(dimensions: Sequence[Dimension]) -> list[Setting]:
+    return list(product(*(dimension.values for dimension in dimensions)))
+
+
+def columns_of(
+    dimensions: Sequence[Dimension], outcomes: Sequence[Outcome], digests: Mapping[Setting, str]
+) -> dict[str, list[Any]]:
+    """The whole table. A figure that a point lacks is None."""
+    figures = _figure_names(outcomes)
+    pairs = zip(settings_of(dimensions), outcomes, strict=True)
+    rows = [_row(setting, outcome, figures, digests[setting]) for setting, outcome in pairs]
+    header = _header(dimensions, figures)
+    return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
 
 
 class Table:
     """A row's key is its inputs' digest and a checksum, so a torn or edited row is never reused."""
 
-    def __init__(
-        self, path: Path, dimensions: Sequence[Dimension], digests: Sequence[str], *, repeats: bool
-    ) -> None:
+    def __init__(self, path: Path, dimensions: Sequence[Dimension], digests: Sequence[str]) -> None:
         self.path = path
         self.old_path = path.with_suffix(".old.csv")
+        self._dimensions = dimensions
         self._digests = digests
-        self._settings = list(product(*(dimension.values for dimension in dimensions)))
-        self._figures = [name for name in _FIGURES if repeats or not name.startswith("interval")]
-        keys = [key for dimension in dimensions for key in dimension.keys]
-        self._header = [*keys, "status", *self._figures, "error", "warnings", _KEY]
+        self._settings = settings_of(dimensions)
+        self._figures: list[str] = []
         self._current = _intact_rows(path)
         self.outdated = len(self._current.keys() - set(digests))
 
@@ -43,50 +59,61 @@ class Table:
         known = _intact_rows(self.old_path) | self._current
         return {n: known[digest] for n, digest in enumerate(self._digests) if digest in known}
 
-    @contextmanager
-    def appending(
-        self, outcomes: Mapping[int, Outcome]
-    ) -> Iterator[Callable[[int, Outcome], None]]:
-        """Starts the file with these rows, and yields a function that adds one."""
+    def start(self, outcomes: Mapping[int, Outcome]) -> None:
         if self.outdated:
             write_bytes(self.old_path, self.path.read_bytes())
         self.write(outcomes)
-        with self.path.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-
-            def append(index: int, outcome: Outcome) -> None:
-                try:
-                    writer.writerow(map(csv_cell, self._row(index, outcome)))
-                    file.flush()
-                except OSError as error:
-                    problem = f"cannot write this file: {error.strerror}"
-                    raise InputError(problem, Place(str(self.path))) from None
-
-            yield append
 
     def write(self, outcomes: Mapping[int, Outcome]) -> None:
-        write_csv(self.path, self._header, (self._row(n, outcomes[n]) for n in sorted(outcomes)))
+        self._figures = _figure_names(outcomes.values())
+        rows = (self._cells(index, outcomes[index]) for index in sorted(outcomes))
+        write_csv(self.path, _header(self._dimensions, self._figures), rows)
 
-    def _row(self, index: int, outcome: Outcome) -> list[object]:
-        figures = {name: outcome.figures.get(name, "") for name in self._figures}
-        warnings = str(csv_cell(_BETWEEN_WARNINGS.join(outcome.warnings)))
-        written = {name: str(value) for name, value in figures.items()} | {"warnings": warnings}
-        return [
-            *(_on_one_line(cell) for cells in self._settings[index] for cell in cells),
-            "failed" if outcome.error else "ok",
-            *figures.values(),
-            outcome.error,
-            warnings,
-            "" if outcome.error else _key(self._digests[index], written),
-        ]
+    def add(self, index: int, outcome: Outcome, earlier: Mapping[int, Outcome]) -> None:
+        """Appends a row, unless it brings a new column, for which the file is written again."""
+        if not outcome.figures.keys() <= set(self._figures):
+            self.write({**earlier, index: outcome})
+            return
+        line = io.StringIO()
+        cells = map(csv_cell, self._cells(index, outcome))
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+        append_bytes(self.path, line.getvalue().encode(errors="backslashreplace"))
+
+    def _cells(self, index: int, outcome: Outcome) -> list[object]:
+        row = _row(self._settings[index], outcome, self._figures, self._digests[index])
+        return ["" if cell is None else _on_one_line(cell) for cell in row]
+
+
+def _figure_names(outcomes: Iterable[Outcome]) -> list[str]:
+    names = set(_ALWAYS).union(*(outcome.figures for outcome in outcomes))
+    return [*(name for name in _ORDER if name in names), *sorted(names.difference(_ORDER))]
+
+
+def _header(dimensions: Sequence[Dimension], figures: Sequence[str]) -> list[str]:
+    keys = [key for dimension in dimensions for key in dimension.keys]
+    return [*keys, "status", *figures, "error", "warnings", _KEY]
+
+
+def _row(setting: Setting, outcome: Outcome, figures: Sequence[str], digest: str) -> list[object]:
+    warnings = _BETWEEN_WARNINGS.join(outcome.warnings)
+    written = {name: str(value) for name, value in outcome.figures.items()}
+    return [
+        *(cell for cells in setting for cell in cells),
+        "failed" if outcome.error else "ok",
+        *map(outcome.figures.get, figures),
+        outcome.error,
+        warnings,
+        "" if outcome.error else _key(digest, written, str(csv_cell(warnings))),
+    ]
 
 
 def _on_one_line(cell: object) -> object:
     return " ".join(cell.splitlines()) if isinstance(cell, str) else cell
 
 
-def _key(digest: str, row: Mapping[str, str]) -> str:
-    checked = [row.get(name, "") for name in (*_FIGURES, "warnings")]
+def _key(digest: str, figures: Mapping[str, str], warnings: str) -> str:
+    others = sorted(pair for pair in figures.items() if pair[0] not in _ORDER)
+    checked = [*(figures.get(name, "") for name in _ORDER), warnings, *others]
     return f"{digest}-{digest_of(digest, checked)[:8]}"
 
 
@@ -104,18 +131,21 @@ def _intact_rows(path: Path) -> dict[str, Outcome]:
             Place(str(path)),
             "Move it away, or choose another name with -o.",
         )
-    header, *rows = _cells(lines)
+    header, *rows = _parsed(lines)
+    names = list(takewhile("error".__ne__, dropwhile("status".__ne__, header)))[1:]
     found = {}
     for row in (dict(zip(header, cells, strict=False)) for cells in rows):
-        digest = row.get(_KEY, "").partition("-")[0]
-        if digest and row[_KEY] == _key(digest, row):
-            figures = {name: parse(row[name]) for name, parse in _FIGURES.items() if row.get(name)}
-            warnings = filter(None, row.get("warnings", "").split(_BETWEEN_WARNINGS))
-            found[digest] = Outcome(figures, tuple(warnings))
+        digest, warnings = row.get(_KEY, "").partition("-")[0], row.get("warnings", "")
+        written = {name: row[name] for name in names if row.get(name)}
+        if digest and row[_KEY] == _key(digest, written, warnings):
+            figures = {
+                n: int(text) if text.isdigit() else float(text) for n, text in written.items()
+            }
+            found[digest] = Outcome(figures, tuple(filter(None, warnings.split(_BETWEEN_WARNINGS))))
     return found
 
 
-def _cells(lines: Iterable[str]) -> Iterator[list[str]]:
+def _parsed(lines: Iterable[str]) -> Iterator[list[str]]:
     """Parses each line alone, so that a quote left open by a kill cannot swallow later rows."""
     for line in lines:
         try:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -9,9 +10,9 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hetsim.analysis.result import Run
 from hetsim.analysis.sweep import Outcome
@@ -56,7 +57,7 @@ class Simulator:
         notes: list[str] = []
         try:
             figures = _figures(self._run(point, notes))
-        except Exception as error:  # Whatever went wrong, the other points go on.
+        except (Exception, SystemExit) as error:  # Whatever went wrong, the other points go on.
             text = str(error) if isinstance(error, HetsimError) else repr(error)
             text = self._in_users_terms(text, point)
             return Outcome.failure(text, bad_input=isinstance(error, InputError))
@@ -66,11 +67,14 @@ class Simulator:
         machine = self._naming_the_copy(point.platform, "models", point.models)
         workload = self._naming_the_copy(point.scenario["workload"], "trace", point.trace)
         platform = self._platform.get(point.platform_digest, lambda: platform_from(machine), notes)
-        graph = self._graph.get(repr(workload.value), lambda: load_workload(workload), notes)
+        graph = self._graph.get(repr(workload.value), partial(_graph, workload, point), notes)
         if point.link_speed != 1:
             platform = with_faster_links(platform, point.link_speed)
         choice = point.scheduler
-        if point.code:
+        if point.code and point.code.is_object:
+            policy = _unpickled(point.code.copy_in(self.folder))
+            choice = replace(choice, policy=policy)
+        elif point.code:
             name = f"{point.code.copy_in(self.folder)}:{choice.name.rpartition(':')[2]}"
             choice = replace(choice, name=name, label=choice.label or choice.name)
             if str(self.folder / point.code.digest) not in sys.path:
@@ -90,13 +94,29 @@ class Simulator:
         return text
 
 
+def _graph(workload: Node, point: Point) -> TaskGraph:
+    if point.trace and point.trace.is_object:
+        graph: TaskGraph = _unpickled(Path(workload["trace"].value))
+        return graph
+    return load_workload(workload)
+
+
+def _unpickled(path: Path) -> Any:
+    """The file is one that the sweep wrote itself, from an object of its caller's."""
+    return pickle.loads(path.read_bytes())
+
+
 def _figures(run: Run) -> dict[str, float]:
     timeline = run.timeline
     flops = [task_class.flops for task_class in timeline.classes]
     total = math.fsum(map(flops.__getitem__, timeline.steps.task_class[timeline.tasks].tolist()))
     columns = run_table([run.summary()])
-    del columns["scheduler"]
-    return {name: values[0] for name, values in columns.items()} | {"flops": total}
+    numbers = {name: value for name, (value,) in columns.items() if isinstance(value, int | float)}
+    return numbers | {"flops": total}
+
+
+def set_up(folder: Path, parent: int) -> None:
+    _simulator(folder, parent)
 
 
 def simulate_point(point: Point, folder: Path, parent: int) -> Outcome:

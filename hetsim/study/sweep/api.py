@@ -1,0 +1,51 @@
+"""`hetsim.sweep`: a sweep from Python, written as in its file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hetsim.formats.document.node import Node
+from hetsim.formats.loading import scenario_document
+from hetsim.formats.native.sweep_entry import read_axes
+from hetsim.study.run import Progress
+from hetsim.study.sweep.grid import Grid
+from hetsim.study.sweep.objects import Objects
+from hetsim.study.sweep.pool import DEFAULT_TIME_LIMIT
+from hetsim.study.sweep.result import FinishedSweep
+from hetsim.study.sweep.run import Sweep, check_outcomes, output_paths
+
+
+def sweep(
+    scenario: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    vary: Mapping[Any, Any] | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    output: str | Path | None = None,
+    report: bool = True,
+    time_limit: float | str | None = DEFAULT_TIME_LIMIT,
+    progress: Progress | None = None,
+) -> FinishedSweep:
+    """Simulates every point of a scenario's `sweep` key, under each scheduler.
+
+    `scenario` and `overrides` are as for `run`, and `vary` adds axes or replaces them. In all
+    three, a workload may be a TaskGraph and a scheduler may be a class.
+    `jobs` is the number of local processes, and `cluster` the address of a Dask scheduler.
+    With `output`, rows go to OUTPUT.csv as they finish, and the same call resumes from there.
+    A point fails once it has taken `time_limit`, in seconds or with a unit.
+    """
+    objects = Objects()
+    if isinstance(scenario, Mapping):
+        document = Node(objects.as_written(scenario), "scenario")
+    else:
+        document = scenario_document(scenario)
+    axes = read_axes(Node(objects.as_written(vary), "vary"))
+    grid = Grid(document, objects.as_written(overrides), axes, objects)
+    table, page = (None, None) if output is None else output_paths(output, document, report)
+    study = Sweep(grid, table)
+    result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, progress=progress)
+    if page:
+        result.write_report(page)
+    check_outcomes(result)
+    return result

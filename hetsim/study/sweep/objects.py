@@ -1,0 +1,100 @@
+"""Graphs and scheduler classes that a script or a notebook gives in place of files."""
+
+import re
+import site
+import sys
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+from hetsim.core.errors import InputError
+from hetsim.core.graph import TaskGraph
+
+# A pickled class holds a random id, and the name of the scratch file of its notebook cell.
+_DIFFERS_BY_SESSION = re.compile(
+    rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}|ipykernel_\d+|<ipython-input-\d+"
+)
+
+
+class Objects:
+    """What a file cannot hold is set aside here, and a name takes its place in the document."""
+
+    def __init__(self) -> None:
+        self.graphs: dict[str, TaskGraph] = {}
+        self.classes: dict[str, type] = {}
+
+    def as_written(self, value: Any) -> Any:
+        """The value as it would be read from a file."""
+        if isinstance(value, TaskGraph):
+            name, copies = value.name, 1
+            while self.graphs.setdefault(name, value) is not value:
+                copies += 1
+                name = f"{value.name} ({copies})"
+            return name
+        if isinstance(value, type):
+            name = value.__name__.casefold()
+            while self.classes.setdefault(name, value) is not value:
+                name += "'"
+            return name
+        if isinstance(value, Mapping):
+            return {_key(key): self.as_written(part) for key, part in value.items()}
+        if isinstance(value, list | tuple | range):
+            return [self.as_written(part) for part in value]
+        if hasattr(value, "tolist"):  # This is a NumPy array or scalar.
+            return self.as_written(value.tolist())
+        return str(value) if isinstance(value, PurePath) else value
+
+
+def _key(key: Any) -> Any:
+    """Keys that move together may be given as a tuple."""
+    return ", ".join(key) if isinstance(key, tuple) else key
+
+
+def pickled(value: TaskGraph | type) -> bytes:
+    """A class of the user's travels whole, as it is now, so the worker need not import it."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    sources = _sources(value) if isinstance(value, type) else {}
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = [m for m in sources if m.__name__ not in registered and not _is_installed(sources[m])]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:  # Pickling runs the code of whatever the class refers to.
+        name = value.__name__ if isinstance(value, type) else value.name
+        raise InputError(
+            f"'{name}' cannot be sent to another process: {error}",
+            fix="Open files, locks and connections in its __init__, not in a global that it uses.",
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def without_session(pickle: bytes) -> bytes:
+    """What is the same whenever the same script or notebook makes the class again."""
+    return _DIFFERS_BY_SESSION.sub(b"", pickle)
+
+
+def installed_sources(policy: type) -> list[Path]:
+    """The files of a class and of its bases, where they belong to an installed package."""
+    return [file for file in _sources(policy).values() if _is_installed(file)]
+
+
+def _sources(policy: type) -> dict[ModuleType, Path]:
+    """The modules of a class and of its bases, with their files, but for hetsim's and Python's."""
+    ours = ("hetsim", *sys.stdlib_module_names)
+    names = [base.__module__ for base in policy.__mro__]
+    modules = [sys.modules.get(name) for name in names if name.partition(".")[0] not in ours]
+    return {
+        module: Path(file)
+        for module in modules
+        if module and (file := vars(module).get("__file__"))
+    }
+
+
+def _is_installed(file: Path) -> bool:
+    folders = (*site.getsitepackages(), site.getusersitepackages())
+    return file.is_file() and (file.suffix != ".py" or any(map(file.is_relative_to, folders)))

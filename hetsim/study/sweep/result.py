@@ -1,0 +1,78 @@
+"""A finished sweep, as a script or a notebook gets it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hetsim.analysis.sweep import SweepResult
+from hetsim.study.sweep.table import Setting, columns_of
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+    from hetsim.analysis.sweep_comparison import Pair
+
+_MOST_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FinishedSweep(SweepResult):
+    digests: Mapping[Setting, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        failed = sum(map(len, self.errors.values()))
+        return f"<Sweep {self.name}: {len(self.outcomes):,} points, {failed:,} failed>"
+
+    def table(self) -> dict[str, list[Any]]:
+        """The rows of the CSV file, as columns: `pandas.DataFrame(result.table())`."""
+        return columns_of(self.dimensions, self.outcomes, self.digests)
+
+    def comparisons(self) -> list["Pair"]:
+        """Each pair of schedulers, compared on the points that both finished."""
+        from hetsim.analysis.sweep_comparison import paired
+
+        return paired(self)
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's charts as Plotly objects, by title."""
+        from plotly.graph_objects import Figure
+
+        from hetsim.report.blocks import Chart, Columns
+        from hetsim.report.figures import _titled
+        from hetsim.report.sweep.page import sweep_page
+
+        blocks = [block for section in sweep_page(self).sections for block in section.blocks]
+        blocks = [
+            b for each in blocks for b in (each.blocks if isinstance(each, Columns) else [each])
+        ]
+        charts = [block for block in blocks if isinstance(block, Chart)]
+        return {chart.title: Figure(chart.figure["data"], _titled(chart)) for chart in charts}
+
+    def write_report(self, path: str | Path) -> None:
+        from hetsim.report.sweep.page import write_sweep_page
+
+        write_sweep_page(self, path)
+
+    def _repr_html_(self) -> str:
+        """Jupyter shows this: the conclusion, the ranking and the paired comparisons."""
+        from hetsim.analysis.sweep_comparison import caveats, conclusion
+        from hetsim.report.sweep.tables import messages_table, pairs_table, ranking_table
+
+        tables = [ranking_table(self, _MOST_ROWS)] if self.ranking else []
+        if self.ranking and (pairs := self.comparisons()):
+            tables.append(pairs_table(pairs))
+        if self.errors:
+            tables.append(messages_table(self, self.errors, "Failed points"))
+        parts = [f"<p>{escape(text)}</p>" for text in (" ".join(conclusion(self)), *caveats(self))]
+        for table in tables:
+            rows = [_row("th", table.headings), *(_row("td", row) for row in table.rows)]
+            caption = escape(f"{table.title} {table.note}".strip())
+            parts.append(f"<table><caption>{caption}</caption>{''.join(rows)}</table>")
+        return "".join(parts)
+
+
+def _row(tag: str, cells: Any) -> str:
+    texts = (escape(getattr(cell, "text", cell)) for cell in cells)
+    return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in texts)}</tr>"
