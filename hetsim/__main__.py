@@ -16,6 +16,9 @@ def script() -> None:
         from hetsim.hardware.supervisor import supervise
 
         supervise(say)
+    if sys.argv[1:2] == ["sweep"]:
+        # A user's random.py must not hide Python's own from the processes that loky starts.
+        os.environ["PYTHONSAFEPATH"] = "1"
     received = _interrupt_on_termination()
     from hetsim.cli.main import main
 

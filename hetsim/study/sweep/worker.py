@@ -129,6 +129,8 @@ def simulate_point(point: Point, folder: Path, parent: int) -> Outcome:
 @cache
 def _simulator(folder: Path, parent: int) -> Simulator:
     """Sets this process up, before its first point."""
+    if os.name == "posix":
+        os.setsid()  # This process then outlives a kill of the sweep's group, and can clean up.
     os.dup2(2, 1)  # What a user's scheduler prints must not mix with the sweep's results.
     warnings.simplefilter("ignore")  # Warnings go in the rows.
     threading.Thread(target=_exit_with, args=(parent, folder), daemon=True).start()
