@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import Cover, class_seconds, last_where, owners, step_nodes
+from hetsim.analysis.columns import Cover, Flags, class_seconds, gpu_nodes, last_where, latest, owners, step_nodes
 from hetsim.core.program import ANY_ORDER
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 
@@ -40,13 +40,24 @@ def activities(timeline: Timeline) -> list[Activity]:
     firsts = np.searchsorted(steps.worker[tasks], np.arange(1, len(timeline.workers)))
     arrived, departed = _last_copies(timeline)
     _, free_from = lock_holders(timeline)
-    copies = timeline.copies
-    holds_driver = (copies.staging > 0) | np.isin(copies.cause, (Cause.EVICTION, Cause.KERNEL_COPY))
-    blocking = Cover(copies.start[holds_driver], copies.end[holds_driver])
+    held = holds_driver(timeline)
+    blocking = Cover(timeline.copies.start[held], timeline.copies.end[held])
     return [
         _activity(timeline, own, (free_from, arrived, departed), blocking)
         for own in np.split(tasks, firsts)
     ]
+
+
+def holds_driver(timeline: Timeline) -> Flags:
+    """The copies during which a GPU's driver may do nothing else."""
+    copies = timeline.copies
+    return (copies.staging > 0) | np.isin(copies.cause, (Cause.EVICTION, Cause.KERNEL_COPY))
+
+
+def drivers(timeline: Timeline) -> Ints:
+    """For each copy, the node whose driver issues it."""
+    copies = timeline.copies
+    return np.where(gpu_nodes(timeline)[copies.destination], copies.destination, copies.source)
 
 
 def lock_holders(timeline: Timeline) -> tuple[Ints, Floats]:
@@ -89,7 +100,7 @@ def waiting_for_data(timeline: Timeline) -> Cover:
     steps, tasks = timeline.steps, timeline.tasks
     whole = Cover(np.zeros(1), np.full(1, timeline.completion))
     _, no_kernel = whole.cut_by(Cover((steps.start + steps.stall)[tasks], steps.end[tasks]))
-    return _cover([no_kernel, *(activity.data.pieces for activity in activities(timeline))])
+    return Cover.of([no_kernel, *(activity.data.pieces for activity in activities(timeline))])
 
 
 def awaited_copies(timeline: Timeline) -> tuple[Ints, Ints]:
@@ -102,7 +113,7 @@ def awaited_copies(timeline: Timeline) -> tuple[Ints, Ints]:
     needed = np.where(steps.task_class >= 0, steps.start + steps.stall, steps.end)
     step = owners(steps.operand_offsets)
     node = step_nodes(timeline)[step]
-    brought = _latest(
+    brought = latest(
         copies.datum.astype(np.int64) * nodes + copies.destination,
         copies.end,
         steps.operand_datum.astype(np.int64) * nodes + node,
@@ -135,18 +146,14 @@ def _activity(
     ended, copied_out, released, ready, taken, has_data = marks
     stalled = steps.start[tasks]
     data = [(ended, copied_out), (taken, has_data), (stalled, stalled + steps.stall[tasks])]
-    overhead = _cover([(copied_out, released), (ready, taken), (has_data, until)])
+    overhead = Cover.of([(copied_out, released), (ready, taken), (has_data, until)])
     if blocking.length:
         # A copy that holds a driver's thread delays its launches, so that time counts as data.
         held_up, rest = overhead.cut_by(blocking)
         data.append(held_up)
         overhead = Cover(*rest)
     kernels = Cover(stalled + steps.stall[tasks], steps.end[tasks])
-    return Activity(len(tasks), kernels, _cover(data), overhead, Cover(released, ready))
-
-
-def _cover(intervals: list[tuple[Floats, Floats]]) -> Cover:
-    return Cover(*(np.concatenate(ends) for ends in zip(*intervals, strict=True)))
+    return Activity(len(tasks), kernels, Cover.of(data), overhead, Cover(released, ready))
 
 
 def _last_copies(timeline: Timeline) -> tuple[Floats, Floats]:
@@ -157,12 +164,12 @@ def _last_copies(timeline: Timeline) -> tuple[Floats, Floats]:
     held_up = (steps.fetched > steps.taken)[step]
     step = step[held_up]
     # Any copy of an operand counts: a write also waits for those that leave its memory.
-    last = _latest(copies.datum, copies.end, steps.operand_datum[held_up], steps.fetched[step])
+    last = latest(copies.datum, copies.end, steps.operand_datum[held_up], steps.fetched[step])
     np.maximum.at(arrived, step[last >= 0], copies.end[last[last >= 0]])
     # An eviction may free the room that another task than its own is waiting for.
     evictions = np.flatnonzero(copies.cause == Cause.EVICTION)
     step = np.flatnonzero(steps.fetched > steps.taken)
-    last = _latest(
+    last = latest(
         copies.source[evictions],
         copies.end[evictions],
         step_nodes(timeline)[step],
@@ -177,14 +184,3 @@ def _last_copies(timeline: Timeline) -> tuple[Floats, Floats]:
     after = (copies.cause[own] == Cause.KERNEL_COPY) & (end <= steps.released[step])
     np.maximum.at(departed, step[after], end[after])
     return arrived, departed
-
-
-def _latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
-    """For each wanted key, its last entry at or before a time, or -1. `times` is in order."""
-    if not len(keys):
-        return np.full(len(wanted), -1, dtype=np.int64)
-    span = len(keys) + 1
-    order = np.argsort(keys, kind="stable")
-    limits = wanted.astype(np.int64) * span + np.searchsorted(times, by, side="right")
-    position = np.searchsorted(keys[order].astype(np.int64) * span + order, limits) - 1
-    return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)

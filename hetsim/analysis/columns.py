@@ -21,6 +21,11 @@ def gpu_nodes(timeline: Timeline) -> Flags:
     return np.array([node.is_gpu for node in timeline.nodes], dtype=bool)
 
 
+def route_numbers(timeline: Timeline) -> Ints:
+    """For each copy, its source times the number of nodes, plus its destination."""
+    return timeline.copies.source * np.int64(len(timeline.nodes)) + timeline.copies.destination
+
+
 def workers_per_node(timeline: Timeline) -> Ints:
     nodes = np.array([worker.node for worker in timeline.workers], dtype=np.int64)
     return np.bincount(nodes, minlength=len(timeline.nodes))
@@ -39,6 +44,14 @@ def owners(offsets: Ints) -> Ints:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
+def operands_of(timeline: Timeline, chosen: Ints) -> tuple[Ints, Ints]:
+    """For each operand of these steps, its step's place in `chosen`, and its own index."""
+    offsets = timeline.steps.operand_offsets
+    firsts = np.append(0, np.cumsum(offsets[chosen + 1] - offsets[chosen]))
+    owner = owners(firsts)
+    return owner, np.arange(len(owner)) + (offsets[chosen] - firsts[:-1])[owner]
+
+
 def step_codelets(timeline: Timeline) -> tuple[list[str], Ints]:
     """The codelets' names, and each step's index among them; -1 for a directive."""
     numbers: dict[str, int] = {}
@@ -46,7 +59,7 @@ def step_codelets(timeline: Timeline) -> tuple[list[str], Ints]:
     return list(numbers), np.array([*by_class, -1], dtype=np.int64)[timeline.steps.task_class]
 
 
-def totals(group: Ints, amounts: Floats | Ints, count: int = 0) -> Floats:
+def totals(group: Ints, amounts: Floats | Ints | Flags, count: int = 0) -> Floats:
     """The sum of the amounts in each group."""
     return np.bincount(group, amounts, minlength=count).astype(np.float64)
 
@@ -56,6 +69,23 @@ def last_where(flags: Flags, group: Ints) -> Ints:
     found = np.full(len(flags), -1, dtype=np.int64)
     found[1:] = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))[:-1]
     return np.where(group[found] == group, found, -1)
+
+
+def latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
+    """For each wanted key, its last entry at or before a time, or -1. `times` is in order."""
+    if not len(keys):
+        return np.full(len(wanted), -1, dtype=np.int64)
+    span = np.int64(len(keys) + 1)
+    order = np.argsort(keys, kind="stable")
+    limits = wanted * span + np.searchsorted(times, by, side="right")
+    position = np.searchsorted(keys[order] * span + order, limits) - 1
+    return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)
+
+
+def kernel_seconds(timeline: Timeline, tasks: Ints) -> Floats:
+    """How long these tasks computed, without their page faults."""
+    steps = timeline.steps
+    return steps.end[tasks] - steps.start[tasks] - steps.stall[tasks]
 
 
 class Cover:
@@ -72,6 +102,11 @@ class Cover:
         self._lengths = np.concatenate(([0.0], reach - starts))
         self._before = np.cumsum(self._lengths) - self._lengths
         self.length = float(self._lengths.sum())
+
+    @classmethod
+    def of(cls, intervals: list[tuple[Floats, Floats]]) -> "Cover":
+        """From several pairs of starts and ends."""
+        return cls(*(np.concatenate(ends) for ends in zip(*intervals, strict=True)))
 
     def within(self, starts: Floats, ends: Floats) -> Floats:
         """How much of each of these intervals is covered."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.activity import activities, lock_holders
+from hetsim.analysis.host_threads import last_stops
 from hetsim.core.program import Action
 from hetsim.core.timeline import Ints, Timeline
 
@@ -59,7 +60,7 @@ def critical_path(timeline: Timeline) -> CriticalPath:
 def _walk_back(timeline: Timeline, holders: Ints) -> Ints:
     steps, tasks = timeline.steps, timeline.tasks
     offsets, released = steps.predecessor_offsets, steps.released
-    held_by = _program_stops(timeline)
+    held_by = last_stops(timeline)
     step = int(tasks[len(tasks) - 1 - np.argmax(steps.end[tasks][::-1])])
     path: list[int] = []
     while step >= 0 and len(path) < len(released):
@@ -72,23 +73,3 @@ def _walk_back(timeline: Timeline, holders: Ints) -> Ints:
         on_time = last >= 0 and released[last] >= steps.submitted[step]
         step = last if on_time else int(held_by[step])
     return np.array(path[::-1], dtype=np.int64)
-
-
-def _program_stops(timeline: Timeline) -> Ints:
-    """For each step, the one that the program last waited for before submitting it, or -1."""
-    steps = timeline.steps
-    submitted, released = steps.submitted, steps.released
-    index = np.arange(len(submitted))
-    # A step that ends while the next is being submitted did not hold the program up.
-    cost = float(np.diff(submitted, prepend=0.0).min()) if timeline.exact_durations else 0.0
-    slack = submitted[1:] - released[:-1]
-    stopped = (slack >= max(cost, 0.0) * (1 - 1e-6)) & (released[:-1] > submitted[:-1])
-    held_by = np.full(len(index), -1, dtype=np.int64)
-    held_by[1:] = np.where(stopped, index[:-1], -1)
-    # A WAIT is held up by whichever earlier step ended last.
-    waits = np.flatnonzero(steps.action[1:] == Action.WAIT) + 1
-    latest = np.maximum.accumulate(np.where(released >= np.maximum.accumulate(released), index, 0))
-    waits = waits[released[latest[waits - 1]] > submitted[waits - 1]]
-    waits = waits[released[latest[waits - 1]] + max(cost, 0.0) * (1 - 1e-6) <= submitted[waits]]
-    held_by[waits] = latest[waits - 1]
-    return held_by[np.maximum.accumulate(np.where(held_by >= 0, index, 0))]

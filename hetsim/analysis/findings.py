@@ -6,7 +6,7 @@ import numpy as np
 
 from hetsim.analysis.activity import waiting_for_data
 from hetsim.analysis.columns import Cover, Flags, gpu_nodes, totals
-from hetsim.analysis.reuse import reuse
+from hetsim.analysis.reuse import SMALL_ARGUMENTS, reuse
 from hetsim.analysis.transfers import SCALAR, copy_codelets, format_volume
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Cause, Timeline
@@ -18,8 +18,6 @@ _LEAST_BYTES = 0.10
 # A datum is named if it costs this share of what the costliest one does.
 _LEAST_NAMED = 0.01
 _MOST_NAMED = 50
-# CUDA passes up to this many bytes of arguments with the launch itself.
-_SMALL_ARGUMENTS = 4096
 
 _MORE_ROOM = "The data is evicted: give the GPU more memory, or order tasks to reuse data sooner."
 _KEEP_RESIDENT = {
@@ -54,7 +52,7 @@ def findings(timeline: Timeline) -> tuple[Finding, ...]:
         return ()
     # Scalars are left out, since the host program may use them outside any task.
     flags, arrays = reuse(timeline), copies.size > SCALAR
-    by_value = (copies.cause == Cause.ARGUMENT) & (copies.size > _SMALL_ARGUMENTS)
+    by_value = (copies.cause == Cause.ARGUMENT) & (copies.size > SMALL_ARGUMENTS)
     waiting = waiting_for_data(timeline)
     kinds = {kind: getattr(flags, kind) & arrays for kind in ("bouncing", "unchanged", "unread")}
     kinds["arguments"] = by_value

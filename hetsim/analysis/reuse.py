@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import Flags, gpu_nodes, last_where, owners, step_nodes
+from hetsim.analysis.columns import Flags, gpu_nodes, last_where, latest, owners, step_nodes
+from hetsim.analysis.transfers import SCALAR
 from hetsim.core.program import READ, REDUCE, SCRATCH, WRITE
 from hetsim.core.timeline import Cause, Ints, Timeline
 
 _ARRIVAL, _ACCESS, _DEPARTURE = range(3)
+# CUDA passes up to this many bytes of arguments with the launch itself.
+SMALL_ARGUMENTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +21,40 @@ class Reuse:
     bouncing: Flags  # a download and the next upload to that GPU, with no host task between
     unchanged: Flags  # any other upload of a value that was uploaded to that GPU before
     unread: Flags  # an upload that was overwritten or dropped before anything read it
-    for_room: Flags  # an eviction, or the runtime fetching again what that GPU had held
+
+
+def for_lack_of_room(timeline: Timeline, chosen: Ints) -> Flags:
+    """Which of these copies are evictions, or fetch a value that their GPU had held before."""
+    steps, copies = timeline.steps, timeline.copies
+    if not len(chosen):
+        return np.zeros(0, dtype=bool)
+    datum, node, start = copies.datum[chosen], copies.destination[chosen], copies.start[chosen]
+    writes = np.flatnonzero(steps.operand_mode & (WRITE | REDUCE))
+    writer = np.searchsorted(steps.operand_offsets, writes, side="right") - 1
+    order = np.argsort(steps.end[writer], kind="stable")
+    writes, writer = writes[order], writer[order]
+    last = latest(steps.operand_datum[writes], steps.end[writer], datum, start)
+    written_at = np.append(steps.end[writer], -np.inf)[last]
+    written_on = np.append(step_nodes(timeline)[writer], -1)[last]
+    nodes = np.int64(len(timeline.nodes))
+    places = copies.datum * nodes + copies.destination
+    earlier = latest(places, copies.end, places[chosen], start)
+    held = (written_on == node) | ((earlier >= 0) & (copies.end[earlier] > written_at))
+    fetches = np.isin(copies.cause[chosen], (Cause.DEMAND, Cause.PREFETCH))
+    again: Flags = held & fetches & gpu_nodes(timeline)[node]
+    return again | (copies.cause[chosen] == Cause.EVICTION)
+
+
+def needless(timeline: Timeline) -> Flags:
+    """The copies that a data region would spare. A runtime that caches data makes none."""
+    copies = timeline.copies
+    by_value: Flags = (copies.cause == Cause.ARGUMENT) & (copies.size > SMALL_ARGUMENTS)
+    asked_for = (Cause.KERNEL_COPY, Cause.REGION, Cause.EXPLICIT, Cause.PAGE_FAULT)
+    arrays = np.isin(copies.cause, asked_for) & (copies.size > SCALAR)
+    if not arrays.any():
+        return by_value
+    flags = reuse(timeline)
+    return by_value | arrays & (flags.bouncing | flags.unchanged | flags.unread)
 
 
 def reuse(timeline: Timeline) -> Reuse:
@@ -62,18 +98,14 @@ def reuse(timeline: Timeline) -> Reuse:
     fate = last_where(~download[::-1], place[::-1])[::-1]
     reads = (kind == _DEPARTURE) | (mode & (READ | REDUCE) != 0)
     wasted = upload & ((fate < 0) | ~reads[::-1][fate])
-    previous = last_where(np.ones(len(place), dtype=bool), place)
-    held = (kind == _ARRIVAL) & (previous >= 0) & (writes[previous] == writes)
 
     def flags(*chosen: Ints) -> Flags:
         result = np.zeros(len(copies.end), dtype=bool)
         result[np.concatenate(chosen)] = True
         return result
 
-    cached = np.isin(copies.cause, (Cause.DEMAND, Cause.PREFETCH))
     return Reuse(
         bouncing=flags(copy[returns], copy[crossing[returns]]),
         unchanged=flags(copy[again]),
         unread=flags(copy[wasted]),
-        for_room=(flags(copy[held]) & cached) | (copies.cause == Cause.EVICTION),
     )

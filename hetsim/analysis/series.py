@@ -14,12 +14,15 @@ class Series:
     time: Floats
     value: Floats
 
+    def until(self, times: Floats) -> Floats:
+        """The integral from 0 to each of these times."""
+        area = np.append(0.0, np.cumsum(self.value[:-1] * np.diff(self.time)))
+        piece = self._pieces(times)
+        return area[piece] + self.value[piece] * (times - self.time[piece])
+
     def means(self, edges: Floats) -> Floats:
         """The mean between each two of these increasing times."""
-        area = np.append(0.0, np.cumsum(self.value[:-1] * np.diff(self.time)))
-        piece = self._pieces(edges)
-        until = area[piece] + self.value[piece] * (edges - self.time[piece])
-        widths = np.diff(edges)
+        piece, until, widths = self._pieces(edges), self.until(edges), np.diff(edges)
         means = self.value[piece[:-1]]
         np.divide(np.diff(until), widths, out=means, where=np.diff(piece) > 0)
         return np.maximum(means, 0.0)
@@ -39,7 +42,7 @@ class Series:
 def ready_tasks(timeline: Timeline) -> Series:
     """Tasks that are ready and have not started."""
     steps, tasks = timeline.steps, timeline.tasks
-    return _overlaid(steps.ready[tasks], steps.start[tasks], np.ones(len(tasks)))
+    return overlaid(steps.ready[tasks], steps.start[tasks])
 
 
 def flop_rate(timeline: Timeline, tasks: Ints | None = None) -> Series:
@@ -90,10 +93,12 @@ def link_load(timeline: Timeline) -> dict[str, Series]:
 
 def _spread(starts: Floats, ends: Floats, amounts: Floats) -> Series:
     lasting = ends > starts
-    return _overlaid(starts[lasting], ends[lasting], amounts[lasting] / (ends - starts)[lasting])
+    return overlaid(starts[lasting], ends[lasting], amounts[lasting] / (ends - starts)[lasting])
 
 
-def _overlaid(starts: Floats, ends: Floats, heights: Floats) -> Series:
+def overlaid(starts: Floats, ends: Floats, heights: Floats | None = None) -> Series:
+    """The sum of the heights of the intervals that cover each instant; by default their number."""
+    heights = np.ones(len(starts)) if heights is None else heights
     series = _summed(np.concatenate((starts, ends)), np.concatenate((heights, -heights)))
     residue = 1e-9 * heights.max(initial=0.0)
     return Series(series.time, np.where(series.value > residue, series.value, 0.0))

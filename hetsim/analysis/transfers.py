@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import gpu_nodes, step_codelets, totals
+from hetsim.analysis.columns import gpu_nodes, route_numbers, step_codelets, totals
 from hetsim.core.timeline import Cause, Ints, Timeline
 from hetsim.core.units import format_bandwidth
 
@@ -40,7 +40,7 @@ def transfer_breakdown(timeline: Timeline) -> Transfers:
     np.add.at(matrix, (copies.source, copies.destination), copies.size)
     return Transfers(
         by_direction=_rows(timeline, DIRECTIONS, copy_directions(timeline)),
-        by_link=_link_rows(timeline, matrix),
+        by_link=link_rows(timeline),
         by_codelet=_rows(timeline, *copy_codelets(timeline)),
         by_cause=_rows(timeline, [cause.label for cause in Cause], copies.cause),
         by_datum=_rows(timeline, [d.name for d in timeline.data], copies.datum, _MOST_DATA),
@@ -83,15 +83,16 @@ def _rows(
     )
 
 
-def _link_rows(timeline: Timeline, matrix: Ints) -> tuple[TransferRow, ...]:
-    copies, nodes = timeline.copies, len(timeline.nodes)
-    pair = copies.source.astype(np.int64) * nodes + copies.destination
-    counts = np.bincount(pair, minlength=nodes**2).reshape(nodes, nodes)
-    seconds = totals(pair, copies.end - copies.start, nodes**2).reshape(nodes, nodes)
+def link_rows(timeline: Timeline) -> tuple[TransferRow, ...]:
+    copies, routes = timeline.copies, route_numbers(timeline)
+    counts, seconds = np.bincount(routes), totals(routes, copies.end - copies.start)
+    sizes = np.zeros(len(counts), dtype=np.int64)
+    np.add.at(sizes, routes, copies.size)
     rows: dict[str, TransferRow] = {}
-    for ends, route in timeline.network.routes.items():
-        for name in dict.fromkeys(route.resources) if counts[ends] else ():
+    for number in np.flatnonzero(counts).tolist():
+        route = timeline.network.routes.get(divmod(number, len(timeline.nodes)))
+        for name in dict.fromkeys(route.resources) if route else ():
             row = rows.get(name, TransferRow(name, 0, 0, 0.0))
-            count, size = row.count + int(counts[ends]), row.size + int(matrix[ends])
-            rows[name] = TransferRow(name, count, size, row.seconds + float(seconds[ends]))
+            count, size = row.count + int(counts[number]), row.size + int(sizes[number])
+            rows[name] = TransferRow(name, count, size, row.seconds + float(seconds[number]))
     return tuple(sorted(rows.values(), key=lambda row: -row.size))

@@ -1,0 +1,205 @@
+"""Where a run's time went, by cause, and so what limits it.
+
+The headline, the first tables of a report and the `limit` of the JSON all read this one account.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hetsim.analysis.chain_totals import ChainTotals
+from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, step_nodes, totals
+from hetsim.analysis.transfers import link_rows
+from hetsim.core.timeline import Ints, Timeline
+
+
+class _Cause(NamedTuple):
+    kind: str
+    label: str
+    meaning: str
+
+
+CAUSES = {
+    "gpu": _Cause("compute", "kernels on the GPU", "The run waited for kernels on a GPU."),
+    "cpu": _Cause("compute", "kernels on the CPU", "The run waited for kernels on CPU workers."),
+    "link": _Cause("link", "copies", "The run waited for data that it needed to cross a link."),
+    "memory": _Cause(
+        "memory", "copies for lack of room", "Data was evicted from a GPU, or fetched there again."
+    ),
+    "needless": _Cause(
+        "data-movement", "needless copies", "These copies brought nothing new, or were never read."
+    ),
+    "pageable": _Cause(
+        "data-movement",
+        "staging of pageable memory",
+        "The host copied pageable memory through a pinned buffer.",
+    ),
+    "faults": _Cause("data-movement", "page faults", "Faults on unified memory were served."),
+    "overhead": _Cause(
+        "overhead", "overhead", "Work was being submitted, scheduled, launched or retired."
+    ),
+    "scheduler": _Cause(
+        "scheduler", "scheduling", "Another choice of workers or order would have saved this."
+    ),
+    "waits": _Cause(
+        "waits",
+        "needless waits",
+        "This work could have overlapped the rest, but the program waited where no data made it.",
+    ),
+    "program": _Cause("program", "host code", "The program ran its own code between tasks."),
+}
+_BOTTLENECKS = {
+    "gpu": ("gpu",),
+    "cpu": ("cpu",),
+    "copies": ("link", "memory", "needless", "pageable", "faults"),
+    "host": ("overhead", "program"),
+}
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Part:
+    cause: str  # a key of CAUSES
+    kind: str
+    label: str
+    meaning: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A member that does not apply is empty."""
+
+    kind: str
+    cause: str = ""  # the largest part of that kind
+    device: str = ""
+    codelet: str = ""
+    link: str = ""
+
+    def summary(self) -> dict[str, str]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    codelet: str
+    count: int
+    seconds: float
+    share: str  # of the time of all the rows
+
+
+@dataclass(frozen=True)
+class LinkRow:
+    name: str
+    size: int
+    seconds: float  # what its bytes take at its full bandwidth
+    share: str  # of the run
+
+
+@dataclass(frozen=True)
+class Account:
+    total: float  # the completion time
+    parts: tuple[Part, ...]  # largest first; they add up to the total
+    limit: Limit
+    kernels_title: str
+    kernels: tuple[KernelRow, ...]  # costliest first
+    links: tuple[LinkRow, ...]  # busiest first
+
+    def seconds(self, cause: str) -> float:
+        return next((part.seconds for part in self.parts if part.cause == cause), 0.0)
+
+    def share(self, seconds: float) -> str:
+        return percent(seconds, self.total)
+
+
+def percent(part: float, whole: float) -> str:
+    """Only nothing is 0%, and only everything is 100%."""
+    share = part / whole if whole else 0.0
+    if _ROUNDING < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 - _ROUNDING else f"{share:.0%}"
+
+
+def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, float]) -> Account:
+    """The limit is the kind of cause whose relief would save most.
+
+    What the scheduler and the waits cost is not seen but estimated. `simulated` holds the seconds
+    that what-ifs saved, under `scheduler` and `waits`, and those replace the estimates.
+    """
+    estimated = {"waits": chain.waits.seconds, "scheduler": sum(chain.misplaced.values())}
+    losses = {kind: max(simulated.get(kind, seconds), 0.0) for kind, seconds in estimated.items()}
+    savings = {k: simulated.get(k, s) if s > 0 else s for k, s in chain.savings.items()} | losses
+    kind = max(savings, key=lambda kind: round(savings[kind] / (timeline.completion or 1.0), 9))
+    seconds = _with_losses(chain, losses, kind)
+    ranked = sorted(seconds, key=lambda cause: -seconds[cause])
+    cause = next(cause for cause in ranked if CAUSES[cause].kind == kind)
+    parts = tuple(
+        Part(cause, *CAUSES[cause], seconds[cause])
+        for cause in ranked
+        if seconds[cause] > _ROUNDING * timeline.completion
+    )
+    links = _links(timeline)
+    is_chain = kind == "compute" and chain.dependent
+    device = cause if kind == "compute" else max(("gpu", "cpu"), key=chain.observed.__getitem__)
+    tasks = chain.tasks if is_chain else timeline.tasks
+    on_gpu = gpu_nodes(timeline)[step_nodes(timeline)[tasks]]
+    kernels = _kernels(timeline, tasks[on_gpu == (device == "gpu")])
+    title = CAUSES[device].label.replace("k", "K", 1) + (", on the critical path" * is_chain)
+    if kind == "compute" and kernels:
+        limit = Limit("critical-path" if is_chain else kind, cause, device, kernels[0].codelet)
+    elif kind == "link":
+        route = timeline.network.routes.get(chain.route) if chain.route else None
+        crossed = (row.name for row in links if route and row.name in route.resources)
+        limit = Limit(kind, cause, link=next(crossed, ""))
+    else:
+        limit = Limit(kind, cause, "gpu" if kind == "memory" else "")
+    return Account(timeline.completion, parts, limit, title, kernels, links)
+
+
+def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) -> dict[str, float]:
+    """Moves the losses out of the observed seconds, so that no second is counted twice.
+
+    Where a second has two causes, the run's limit keeps it.
+    """
+    seconds = chain.observed | dict.fromkeys(losses, 0.0)
+    own = [cause for cause in chain.observed if CAUSES[cause].kind == limit]
+    others = [cause for cause in chain.observed if cause not in own]
+
+    def move(loss: str, available: Mapping[str, float]) -> None:
+        available = {cause: min(most, seconds[cause]) for cause, most in available.items()}
+        whole = sum(available.values())
+        moved = min(max(losses[loss] - seconds[loss], 0.0), whole)
+        for cause, most in available.items() if moved else ():
+            seconds[cause] -= moved * most / whole
+        seconds[loss] += moved
+
+    remaining = _BOTTLENECKS.get(chain.waits.bottleneck, ())
+    for loss in sorted(losses, key=lambda loss: loss != limit):
+        if loss == "scheduler":
+            move(loss, {c: lost for c, lost in chain.misplaced.items() if c not in own})
+        else:
+            move(loss, {cause: seconds[cause] for cause in others if cause not in remaining})
+        move(loss, {cause: seconds[cause] for cause in others})
+    return seconds
+
+
+def _kernels(timeline: Timeline, tasks: Ints) -> tuple[KernelRow, ...]:
+    names, codelet = step_codelets(timeline)
+    counts = np.bincount(codelet[tasks])
+    seconds = totals(codelet[tasks], kernel_seconds(timeline, tasks))
+    whole = float(seconds.sum())
+    return tuple(
+        KernelRow(names[i], int(counts[i]), float(seconds[i]), percent(seconds[i], whole))
+        for i in np.argsort(-seconds, kind="stable")
+        if counts[i]
+    )
+
+
+def _links(timeline: Timeline) -> tuple[LinkRow, ...]:
+    rows = []
+    for row in link_rows(timeline):
+        seconds = row.size / timeline.network.bandwidths[row.name]
+        rows.append(LinkRow(row.name, row.size, seconds, percent(seconds, timeline.completion)))
+    return tuple(sorted(rows, key=lambda row: -row.seconds))

@@ -1,0 +1,63 @@
+"""Where the program's own threads stopped to wait, as the times of a run show it."""
+
+import numpy as np
+
+from hetsim.analysis.columns import Flags, last_where
+from hetsim.core.program import Action
+from hetsim.core.timeline import Floats, Ints, Timeline
+
+
+def threads(timeline: Timeline) -> Ints:
+    return getattr(timeline.steps, "thread", np.zeros(len(timeline.steps.action), np.int64))
+
+
+def host_times(timeline: Timeline) -> Floats:
+    return getattr(timeline.steps, "host_time", np.zeros(len(timeline.steps.action)))
+
+
+def launch_times(timeline: Timeline) -> Floats:
+    return getattr(timeline.steps, "launch_time", np.zeros(len(timeline.steps.action)))
+
+
+def streams(timeline: Timeline) -> Ints:
+    return getattr(timeline.steps, "stream", np.full(len(timeline.steps.action), -1))
+
+
+def in_streams(timeline: Timeline) -> Flags:
+    return streams(timeline) >= 0
+
+
+def previous_steps(timeline: Timeline) -> Ints:
+    """For each step, the one that its thread submitted before it, or -1."""
+    thread = threads(timeline)
+    order = np.argsort(thread, kind="stable")
+    previous = np.empty(len(order), dtype=np.int64)
+    previous[order] = np.where(np.diff(thread[order], prepend=-1) == 0, np.roll(order, 1), -1)
+    return previous
+
+
+def stops(timeline: Timeline, previous: Ints) -> Ints:
+    """For each step, the one whose end its thread waited for just before submitting it, or -1."""
+    steps = timeline.steps
+    submitted, released = steps.submitted, steps.released
+    resumed = submitted - host_times(timeline)
+    before = np.where(previous >= 0, submitted[previous], 0.0)
+    if timeline.exact_durations:
+        # A step that ends while the next is being submitted did not hold the program up.
+        resumed -= max(float((resumed - before).min()), 0.0) * (1 - 1e-6)
+    awaited = previous.copy()
+    waits = np.flatnonzero(steps.action[1:] == Action.WAIT) + 1
+    if len(waits):  # a WAIT is held up by whichever earlier step ended last
+        is_latest = released >= np.maximum.accumulate(released)
+        awaited[waits] = last_where(is_latest, np.zeros(len(released), dtype=np.int64))[waits]
+    ended = released[awaited]
+    return np.where((awaited >= 0) & (before < ended) & (ended <= resumed * (1 + 1e-12)), awaited, -1)
+
+
+def last_stops(timeline: Timeline) -> Ints:
+    """For each step, the one that its thread last waited for at any time before it, or -1."""
+    awaited, thread = stops(timeline, previous_steps(timeline)), threads(timeline)
+    order = np.argsort(thread, kind="stable")
+    earlier = np.append(awaited[order], -1)[last_where(awaited[order] >= 0, thread[order])]
+    awaited[order] = np.where(awaited[order] >= 0, awaited[order], earlier)
+    return awaited

@@ -1,0 +1,73 @@
+"""The time on a run's chain that a better choice of workers would have saved."""
+
+import numpy as np
+
+from hetsim.analysis.chain import Chain
+from hetsim.analysis.columns import class_seconds, operands_of, step_nodes, totals
+from hetsim.analysis.host_threads import in_streams
+from hetsim.analysis.pools import Pool
+from hetsim.core.timeline import Floats, Ints, Timeline
+
+
+def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Floats:
+    """For each kernel of the chain, the seconds lost while a worker that would have helped idled.
+
+    That worker is one that runs the task faster, or one that could have taken the task behind it.
+    Either way, the operands would have had to move.
+    """
+    steps, kernels = timeline.steps, chain.kernels
+    classes, node = steps.task_class[kernels.index], step_nodes(timeline)[kernels.index]
+    expected = class_seconds(timeline)[classes, node]
+    moving = _seconds_to_move(timeline, kernels.index)
+    lost = np.zeros(len(classes))
+    for pool in pools:
+        there = pool.seconds[classes] + moving
+        slow = np.flatnonzero(there < expected)
+        if len(slow):
+            idle = pool.idle_share(kernels.start[slow], kernels.end[slow])
+            excess = kernels.seconds[slow] * (1 - there[slow] / expected[slow])
+            lost[slow] = np.maximum(lost[slow], excess * idle)
+        ahead = np.flatnonzero((chain.follower >= 0) & np.isin(node, pool.nodes))
+        if pool.workers > 1 and len(ahead):
+            follower, end = chain.follower[ahead], kernels.end[ahead]
+            could_start = steps.ready[follower]
+            if len(pool.nodes) > 1:
+                could_start = could_start + _seconds_to_move(timeline, follower)
+            since = np.clip(could_start, kernels.start[ahead], end)
+            lost[ahead] = np.maximum(lost[ahead], (end - since) * pool.idle_share(since, end))
+    return np.where(in_streams(timeline)[kernels.index], 0.0, lost)
+
+
+def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Floats:
+    """For each copy of the chain, the seconds lost as its task could have run where the data was."""
+    copies, spans, kernels = timeline.copies, chain.copies, chain.kernels
+    served = np.searchsorted(kernels.start, spans.end)
+    copy = np.flatnonzero(served < len(kernels.index))
+    served, datum = served[copy], copies.datum[spans.index[copy]]
+    # A datum may travel in two hops, through host memory. Its origin is the first hop's source.
+    is_first = (np.diff(datum, prepend=-2) != 0) | (np.diff(served, prepend=-1) != 0)
+    origin = copies.source[spans.index[copy[is_first]]][np.cumsum(is_first) - 1]
+    moving = totals(served, spans.seconds[copy])[served]
+    task = kernels.index[served]
+    classes = timeline.steps.task_class[task]
+    expected = class_seconds(timeline)[classes, step_nodes(timeline)[task]]
+    lost = np.zeros(len(spans.index))
+    for pool in pools:
+        saved = expected + moving - pool.seconds[classes]
+        own = np.isin(origin, pool.nodes) & (saved > 0) & (moving > 0) & (datum >= 0)
+        if own.any():
+            idle = pool.workers * pool.idle_share(spans.start[copy[own]], spans.end[copy[own]])
+            share = np.minimum(saved[own] / moving[own], 1.0) * np.minimum(idle, 1.0)
+            lost[copy[own]] = spans.seconds[copy[own]] * share
+    return lost
+
+
+def _seconds_to_move(timeline: Timeline, tasks: Ints) -> Floats:
+    """All of each task's operands, over the slowest route."""
+    steps, network = timeline.steps, timeline.network
+    routes = {(route.resources, route.latency): route for route in network.routes.values()}
+    bandwidth = min(map(network.bandwidth, routes.values()), default=np.inf)
+    latency = max((route.latency for route in routes.values()), default=0.0)
+    each = np.array([datum.size for datum in timeline.data]) / bandwidth + latency
+    owner, operand = operands_of(timeline, tasks)
+    return totals(owner, each[steps.operand_datum[operand]], len(tasks))

@@ -1,0 +1,54 @@
+"""Groups of workers that can stand in for each other, and how occupied each group was."""
+
+from functools import cached_property
+
+import numpy as np
+
+from hetsim.analysis.columns import class_seconds, gpu_nodes, step_nodes, workers_per_node
+from hetsim.analysis.series import Series, overlaid
+from hetsim.core.timeline import Floats, Ints, Timeline
+
+
+class Pool:
+    """The workers of one family on which every class of task takes the same time."""
+
+    def __init__(self, timeline: Timeline, nodes: list[int], seconds: Floats, tasks: Ints) -> None:
+        self._steps = timeline.steps
+        self.nodes = nodes
+        self.is_gpu = timeline.nodes[nodes[0]].is_gpu
+        self.workers = int(workers_per_node(timeline)[nodes].sum())
+        self.seconds = seconds  # by class; infinite where the pool cannot run it
+        self.tasks = tasks  # those that it ran, in the order in which they ended
+
+    def idle_share(self, starts: Floats, ends: Floats) -> Floats:
+        """The share of its workers that held no task, over each of these intervals."""
+        held = self._holding.until(ends) - self._holding.until(starts)
+        return 1 - np.clip(held / np.maximum(self.workers * (ends - starts), 1e-300), 0.0, 1.0)
+
+    @cached_property
+    def _holding(self) -> Series:
+        steps = self._steps
+        tasks = self.tasks[np.argsort(steps.worker[self.tasks], kind="stable")]
+        starts, ends = steps.taken[tasks], steps.released[tasks]
+        # A GPU takes its next task early, and must not count twice for that.
+        follows = np.flatnonzero(np.diff(steps.worker[tasks]) == 0) + 1
+        starts[follows] = np.maximum(starts[follows], ends[follows - 1])
+        return overlaid(starts, np.maximum(starts, ends))
+
+
+def pools(timeline: Timeline) -> list[Pool]:
+    seconds, is_gpu = class_seconds(timeline), gpu_nodes(timeline)
+    groups: dict[tuple[bool, bytes], list[int]] = {}
+    for node in np.flatnonzero(workers_per_node(timeline)).tolist():
+        groups.setdefault((is_gpu[node], seconds[:, node].tobytes()), []).append(node)
+    pool_of = np.zeros(len(is_gpu), dtype=np.int16)
+    for number, nodes in enumerate(groups.values()):
+        pool_of[nodes] = number
+    tasks = timeline.tasks
+    pool = pool_of[step_nodes(timeline)[tasks]]
+    order = np.lexsort((timeline.steps.end[tasks], pool))
+    ran = np.split(tasks[order], np.searchsorted(pool[order], np.arange(1, len(groups))))
+    return [
+        Pool(timeline, nodes, seconds[:, nodes[0]], own)
+        for nodes, own in zip(groups.values(), ran, strict=False)
+    ]

@@ -1,0 +1,95 @@
+"""The time that a program loses by waiting where no data makes it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hetsim.analysis.activity import drivers
+from hetsim.analysis.chain import last_predecessors
+from hetsim.analysis.columns import Cover, kernel_seconds, last_where, route_numbers, totals
+from hetsim.analysis.host_threads import previous_steps, stops
+from hetsim.analysis.longest_path import longest_path
+from hetsim.analysis.pools import Pool
+from hetsim.analysis.series import overlaid
+from hetsim.core.program import Action
+from hetsim.core.timeline import Cause, Timeline
+
+
+@dataclass(frozen=True)
+class Waits:
+    seconds: float = 0.0
+    # What would set the time without the waits: gpu, cpu, copies, host, or "" for dependencies.
+    bottleneck: str = ""
+
+
+def needless_waits(timeline: Timeline, pools: list[Pool], overhead: float) -> Waits:
+    """An estimate: the overlap that was lost, but no more than the rest of the run would allow."""
+    lost = _overlap_lost(timeline, pools)
+    if not lost:
+        return Waits()
+    floors = [*_loads(timeline, pools), (overhead, "host"), (_dependent_seconds(timeline), "")]
+    floor, bottleneck = max(floors)
+    return Waits(min(lost, max(float(timeline.steps.released.max()) - floor, 0.0)), bottleneck)
+
+
+def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
+    """Seconds in which a host thread waited, while its later steps could have gone ahead."""
+    steps, previous = timeline.steps, previous_steps(timeline)
+    awaited = stops(timeline, previous)
+    stopped = np.flatnonzero(awaited >= 0)
+    stopped = stopped[steps.action[awaited[stopped]] != Action.SYNC]
+    if not len(stopped):
+        return 0.0
+    blocked = Cover(steps.submitted[previous[stopped]], steps.released[awaited[stopped]])
+    could_start = np.append(steps.released, 0.0)[last_predecessors(timeline)]
+    moves = np.flatnonzero(np.isin(steps.action, (Action.UPLOAD, Action.DOWNLOAD)))
+    missed = [(could_start[moves], steps.submitted[moves])]
+    for pool in pools:
+        running = overlaid((steps.start + steps.stall)[pool.tasks], steps.end[pool.tasks])
+        is_full = running.value[:-1] > pool.workers - 0.5
+        full = Cover(running.time[:-1][is_full], running.time[1:][is_full])
+        held_back = Cover(could_start[pool.tasks], steps.submitted[pool.tasks])
+        missed.append(held_back.cut_by(full)[1])
+    return float(blocked.within(*Cover.of(missed).pieces).sum())
+
+
+def _loads(timeline: Timeline, pools: list[Pool]) -> list[tuple[float, str]]:
+    """The seconds that the busiest route, driver and workers need in any case."""
+    steps, copies = timeline.steps, timeline.copies
+    # The final write-backs come after the last step, with waits or without.
+    seconds = np.where(copies.end <= steps.released.max(), copies.end - copies.start, 0.0)
+    driver, route = drivers(timeline), route_numbers(timeline)
+    loads = [
+        (float(totals(route, seconds, 1).max()), "copies"),
+        (float(totals(driver, seconds * (copies.staging > 0), 1).max()), "copies"),
+    ]
+    stops_gpu = np.isin(copies.cause, (Cause.PAGE_FAULT, Cause.KERNEL_COPY))
+    for pool in pools:
+        work = kernel_seconds(timeline, pool.tasks)
+        load = work.sum()
+        if pool.is_gpu:
+            # A kernel follows its uploads, so at best the uploads up to some kernel come first,
+            # and then that kernel and all the later ones.
+            uploads = np.isin(copies.destination, pool.nodes)
+            earlier = np.searchsorted(copies.end[uploads], steps.start[pool.tasks], side="right")
+            uploaded = np.append(0.0, np.cumsum(seconds[uploads]))[earlier]
+            pipelined = (uploaded + np.cumsum(work[::-1])[::-1]).max(initial=0.0)
+            load = max(pipelined, load + seconds[stops_gpu & np.isin(driver, pool.nodes)].sum())
+        loads.append((float(load) / pool.workers, "gpu" if pool.is_gpu else "cpu"))
+    return loads
+
+
+def _dependent_seconds(timeline: Timeline) -> float:
+    """The longest chain of dependencies alone, with what each step took once it had a worker."""
+    steps, tasks = timeline.steps, timeline.tasks
+    began = steps.ready.copy()
+    tasks = tasks[np.lexsort((steps.end[tasks], steps.worker[tasks]))]
+    ahead = last_where(np.ones(len(tasks), dtype=bool), steps.worker[tasks])
+    free = np.where(ahead >= 0, steps.end[tasks[ahead]], 0.0)
+    began[tasks] = np.clip(free, steps.ready[tasks], steps.start[tasks])
+    return longest_path(
+        (steps.released - began).tolist(),
+        steps.predecessor_offsets.tolist(),
+        steps.predecessors.tolist(),
+        [False] * len(began),
+    )
