@@ -26,7 +26,9 @@ def varied_scenario(seed):
     if rng.random() < 0.3:
         platform = load_platform("h100")
         tile = rng.choice([256, 512, 1024, 2048])
-        graph = build_app(rng.choice(["cholesky", "lu", "qr"]), {"tiles": rng.randint(3, 6), "tile": tile})
+        graph = build_app(
+            rng.choice(["cholesky", "lu", "qr"]), {"tiles": rng.randint(3, 6), "tile": tile}
+        )
         platform = with_faster_links(platform, rng.choice([0.05, 0.25, 1]))
         use, runtime = Use(cpu_workers=rng.choice([0, 2, 7])), RuntimeChoice()
     else:

@@ -50,10 +50,11 @@ CAUSES = {
     ),
     "program": _Cause("program", "host code", "The program ran its own code between tasks."),
 }
+COPYING = ("link", "memory", "needless", "pageable", "faults")
 _BOTTLENECKS = {
     "gpu": ("gpu",),
     "cpu": ("cpu",),
-    "copies": ("link", "memory", "needless", "pageable", "faults"),
+    "copies": COPYING,
     "host": ("overhead", "program"),
 }
 _ROUNDING = 1e-9
@@ -125,8 +126,8 @@ def percent(part: float, whole: float) -> str:
 def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, float]) -> Account:
     """The limit is the kind of cause whose relief would save most.
 
-    What the scheduler and the waits cost is not seen but estimated. `simulated` holds the seconds
-    that what-ifs saved, under `scheduler` and `waits`, and those replace the estimates.
+    `simulated` holds the seconds that other runs have saved, by kind of limit, and those replace
+    the chain's estimates.
     """
     estimated = {"waits": chain.waits.seconds, "scheduler": sum(chain.misplaced.values())}
     losses = {kind: max(simulated.get(kind, seconds), 0.0) for kind, seconds in estimated.items()}

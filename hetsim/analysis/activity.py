@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import Cover, Flags, class_seconds, gpu_nodes, last_where, latest, owners, step_nodes
+from hetsim.analysis.columns import (
+    Cover,
+    Flags,
+    class_seconds,
+    gpu_nodes,
+    last_where,
+    latest,
+    owners,
+    step_nodes,
+)
 from hetsim.core.program import ANY_ORDER
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.activity import drivers, holds_driver, lock_holders
-from hetsim.analysis.columns import Flags, gpu_nodes, latest, operands_of, route_numbers, step_nodes, totals
+from hetsim.analysis.columns import (
+    Flags,
+    gpu_nodes,
+    latest,
+    operands_of,
+    route_numbers,
+    step_nodes,
+    totals,
+)
 from hetsim.analysis.host_threads import host_times, previous_steps, stops
 from hetsim.analysis.pools import Pool
 from hetsim.core.timeline import Floats, Ints, Timeline
@@ -149,9 +157,8 @@ class _Events:
         # The rest did not start the moment that their route was free.
         rest = np.flatnonzero((self.time[parent] < start) | (parent < 0))
         step, start, best = copies.step[rest], start[rest], parent[rest]
-        # A copy that serves no step is a write-back, which the end of any step can set off.
-        everywhere = np.zeros(self.count, dtype=np.int8)
-        any_step = _Ended(self.kernels, everywhere[self.kernels], end[self.kernels])
+        # A copy that serves no step is a write-back, which the end of any kernel can set off.
+        any_step = _Ended(self.kernels, self.kernels * 0, end[self.kernels])
         trigger = np.where(step >= 0, self.readiness[step], any_step.last(step * 0, start))
         kernels_at = _Ended(self.kernels, self.node[self.kernels], end[self.kernels])
         candidates = [
@@ -195,7 +202,7 @@ class _Events:
         self.parent[: self.count] = parent
 
     def follow_faster_pools(self, pools: list[Pool]) -> None:
-        """A task that ran on a slow device because a fast one was occupied leads to the fast one."""
+        """A task that ran on a slow device while a fast one was occupied leads to the fast one."""
         steps = self.timeline.steps
         for fast in (pool for pool in pools if len(pool.tasks)):
             ends = steps.end[fast.tasks]
@@ -229,7 +236,7 @@ class _Events:
     def _releases(self) -> Ints:
         """For each step, the last event before its successors could go: its end, or a copy's."""
         steps = self.timeline.steps
-        release = np.arange(self.count, dtype=np.int32)
+        release: Ints = np.arange(self.count)
         late = np.flatnonzero(steps.released > steps.end)
         copy = self.driver_copies.last(self.node[late], steps.released[late])
         release[late] = np.where(self.time[copy] > steps.end[late], copy, late)

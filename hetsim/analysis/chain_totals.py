@@ -30,6 +30,9 @@ class ChainTotals:
 
 
 def chain_totals(timeline: Timeline) -> ChainTotals:
+    if not len(timeline.steps.action):
+        nothing = {"cpu": 0.0, "gpu": 0.0}
+        return ChainTotals(nothing, {"compute": 0.0}, {}, Waits(), timeline.tasks, False, None)
     groups = pools(timeline)
     path = chain(timeline, groups)
     kernels, copies = path.kernels.seconds, path.copies.seconds

@@ -8,7 +8,7 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 Flags = NDArray[np.bool_]
 
 # A duration with one of these bases is an estimate: nothing near its size was measured.
-ESTIMATED = ("extrapolated", "roofline", "speed-up")
+ESTIMATED = ("extrapolated", "carried", "roofline", "speed-up")
 
 
 def step_nodes(timeline: Timeline) -> Ints:

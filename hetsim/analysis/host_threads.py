@@ -51,7 +51,9 @@ def stops(timeline: Timeline, previous: Ints) -> Ints:
         is_latest = released >= np.maximum.accumulate(released)
         awaited[waits] = last_where(is_latest, np.zeros(len(released), dtype=np.int64))[waits]
     ended = released[awaited]
-    return np.where((awaited >= 0) & (before < ended) & (ended <= resumed * (1 + 1e-12)), awaited, -1)
+    return np.where(
+        (awaited >= 0) & (before < ended) & (ended <= resumed * (1 + 1e-12)), awaited, -1
+    )
 
 
 def last_stops(timeline: Timeline) -> Ints:

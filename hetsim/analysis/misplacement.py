@@ -39,7 +39,7 @@ def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Fl
 
 
 def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Floats:
-    """For each copy of the chain, the seconds lost as its task could have run where the data was."""
+    """For each copy of the chain, the seconds lost if its task could have run at its source."""
     copies, spans, kernels = timeline.copies, chain.copies, chain.kernels
     served = np.searchsorted(kernels.start, spans.end)
     copy = np.flatnonzero(served < len(kernels.index))

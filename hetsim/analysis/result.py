@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from hetsim.analysis.account import Account
+from hetsim.analysis.comparison import Comparison
 from hetsim.analysis.headline import Headline, headline
-from hetsim.analysis.run import Interval, Run, WhatIf
+from hetsim.analysis.run import Interval, Run
 from hetsim.analysis.tables import Table, run_table
+from hetsim.analysis.what_ifs import WhatIf, savings_by_limit
 from hetsim.core.errors import suggest
 from hetsim.core.platform import Link
 
@@ -24,6 +27,10 @@ class Result:
     warnings: tuple[str, ...] = ()
     inputs: Mapping[str, str] = field(default_factory=dict)  # and versions, to repeat the runs
     links: tuple[Link, ...] = ()  # the platform's, between the memories and switches in use
+    combined: tuple[WhatIf, ...] = ()  # the best what-if, with one more change added in each
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the inputs again, by dotted key
+    comparison: Comparison | None = None  # where the runs are those of two results
+    what_if_hint: str = ""  # how to get what-ifs, if the command that made this result can
 
     def __repr__(self) -> str:
         return f"<Result {self.name}: {', '.join(run.scheduler for run in self.runs)}>"
@@ -40,13 +47,33 @@ class Result:
         """The run whose results are back in host memory first."""
         return min(self.runs, key=lambda run: run.completion)
 
+    def account_of(self, run: Run) -> Account:
+        """Where a run's time went, given what the what-ifs and the other schedulers have shown."""
+        if self.comparison:
+            return run.account
+        savings = savings_by_limit(self.what_ifs)
+        if run is not self.best:
+            behind = run.completion - self.best.completion
+            savings = {"scheduler": behind + savings.get("scheduler", 0.0)}
+        return run.account_with(**savings) if savings else run.account
+
     @cached_property
     def headline(self) -> Headline:
-        return headline(self.runs, self.what_ifs)
+        account = self.account_of(self.best)
+        if self.comparison:
+            return Headline(account.limit.kind, self.comparison.sentences())
+        return headline(self.runs, account, self.what_ifs, self.combined)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"format": 1, "runs": [run.summary() for run in self.runs]}
+        summary: dict[str, Any] = {"format": 1, "runs": [run.summary() for run in self.runs]}
+        if self.comparison:
+            return summary | self.comparison.summary()
+        summary["limit"] = self.account_of(self.best).limit.summary()
+        for key, what_ifs in (("what_ifs", self.what_ifs), ("combined", self.combined)):
+            if self.what_ifs:
+                summary[key] = [what_if.summary() for what_if in what_ifs]
+        return summary
 
     def table(self) -> Table:
         """A row per run, as columns: `pandas.DataFrame(result.table())`."""

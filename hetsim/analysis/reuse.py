@@ -42,7 +42,8 @@ def for_lack_of_room(timeline: Timeline, chosen: Ints) -> Flags:
     held = (written_on == node) | ((earlier >= 0) & (copies.end[earlier] > written_at))
     fetches = np.isin(copies.cause[chosen], (Cause.DEMAND, Cause.PREFETCH))
     again: Flags = held & fetches & gpu_nodes(timeline)[node]
-    return again | (copies.cause[chosen] == Cause.EVICTION)
+    again |= copies.cause[chosen] == Cause.EVICTION
+    return again
 
 
 def needless(timeline: Timeline) -> Flags:

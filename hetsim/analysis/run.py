@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from hetsim.analysis.account import Account, account
 from hetsim.analysis.activity import WorkerTime, worker_times
 from hetsim.analysis.bounds import Bounds, lower_bounds
+from hetsim.analysis.chain_totals import ChainTotals, chain_totals
 from hetsim.analysis.columns import ESTIMATED, step_nodes
 from hetsim.analysis.critical_path import CriticalPath, critical_path
 from hetsim.analysis.findings import Finding, findings
+from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.profile import ProfileRow, profile
 from hetsim.analysis.tables import Table, copy_table, task_table
 from hetsim.analysis.transfers import Transfers, transfer_breakdown
@@ -38,23 +41,14 @@ class Interval:
         return float(np.percentile(self.makespans, 95))
 
 
-@dataclass(frozen=True)
-class WhatIf:
-    """The best run, simulated again with one change."""
-
-    kind: str  # scheduler, policy, pinned, links, memory, gpu, codelet or offload
-    change: str  # in words, as in "links twice as fast"
-    makespan: float
-    completion: float
-    saved: float  # seconds of completion time; negative where the change does harm
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One scheduler's run. Times are seconds and sizes are bytes."""
 
     timeline: Timeline
     interval: Interval | None = None
+    # The lowest and the highest completion time, where durations were carried from another GPU.
+    estimate: tuple[float, float] | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.scheduler}: makespan {self.makespan:.6g} s>"
@@ -70,6 +64,31 @@ class Run:
     @property
     def completion(self) -> float:
         return self.timeline.completion
+
+    @cached_property
+    def is_own_schedule(self) -> bool:
+        """Every task is in a stream, as in a profile, so no scheduler had anything to decide."""
+        streamed = in_streams(self.timeline)
+        return bool(streamed.any() and streamed[self.timeline.tasks].all())
+
+    @property
+    def hides_copies(self) -> bool:
+        """It is a StarPU trace of GPUs, which lists none of their copies."""
+        timeline = self.timeline
+        has_gpu = any(node.is_gpu for node in timeline.nodes)
+        return has_gpu and not timeline.network.routes and not self.is_own_schedule
+
+    @cached_property
+    def chain(self) -> ChainTotals:
+        return chain_totals(self.timeline)
+
+    @cached_property
+    def account(self) -> Account:
+        """From this run alone. `Result.account_of` also knows what other runs have shown."""
+        return self.account_with()
+
+    def account_with(self, **simulated: float) -> Account:
+        return account(self.timeline, self.chain, simulated)
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -134,4 +153,6 @@ class Run:
             entry["planned_makespan_s"] = float(self.timeline.planned_makespan)
         if self.interval is not None:
             entry["interval_s"] = {k: getattr(self.interval, k) for k in ("low", "median", "high")}
+        if self.estimate is not None:
+            entry["estimate_s"] = {"low": float(self.estimate[0]), "high": float(self.estimate[1])}
         return entry

@@ -18,7 +18,8 @@ class Series:
         """The integral from 0 to each of these times."""
         area = np.append(0.0, np.cumsum(self.value[:-1] * np.diff(self.time)))
         piece = self._pieces(times)
-        return area[piece] + self.value[piece] * (times - self.time[piece])
+        until: Floats = area[piece] + self.value[piece] * (times - self.time[piece])
+        return until
 
     def means(self, edges: Floats) -> Floats:
         """The mean between each two of these increasing times."""

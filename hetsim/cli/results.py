@@ -1,6 +1,7 @@
 """`hetsim report` and `hetsim compare`."""
 
 import json
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from hetsim.cli.loading import JsonOption, NoReportOption, load
 from hetsim.cli.output import progress, say
+from hetsim.core.errors import InputError, Place
 from hetsim.formats.atomic import check_writable
 from hetsim.formats.source import is_file
 
@@ -71,7 +73,7 @@ def compare(
     no_report: NoReportOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Put two results, or a recorded run and its simulation, side by side.
+    """Say what changed between two results, or between a recorded run and its simulation.
 
     \b
     Examples:
@@ -117,11 +119,19 @@ def _read(path: Path) -> "Result":
 
 
 def _read_or_run(source: str) -> "Result":
+    from hetsim.formats.bundled import bundled
     from hetsim.study.run import run_scenario
     from hetsim.study.saved import is_saved_result
 
     if _recording(Path(source)) or (is_file(source) and is_saved_result(source)):
         return _read(Path(source))
+    if not is_file(source) and source.strip().casefold() not in bundled("scenarios"):
+        names = [*bundled("scenarios"), *(n for n in bundled("traces") if _recording(Path(n)))]
+        similar = get_close_matches(source, names, n=1) if not Path(source).suffix else []
+        fix = "Give saved results, a trace, a scenario's file, or a bundled scenario's name."
+        fix = f"Did you mean the bundled '{similar[0]}'?" if similar else fix
+        problem = "this is a folder" if Path(source).is_dir() else "there is no such file"
+        raise InputError(problem, Place(source), fix)
     scenario = load(source)
     with progress() as update:
         return run_scenario(scenario, progress=update)

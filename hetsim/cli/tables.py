@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hetsim.analysis.account import Account
 from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Result, Run
 from hetsim.analysis.transfers import format_volume
@@ -15,6 +16,7 @@ from hetsim.cli.output import printable
 from hetsim.core.units import format_time
 
 _MOST_WHAT_IFS = 5
+_MOST_KERNELS = 5
 _MOST_ROWS = 60
 
 
@@ -22,40 +24,55 @@ def print_result(result: Result, *, profile: bool = False, stderr: bool = False)
     console = Console(stderr=stderr)
     _print_runs(console, result)
     print_text(console, str(result.headline))
+    _print_account(console, result.account_of(result.best))
+    _print_what_ifs(console, result)
     for finding in result.best.findings:
         if finding.text not in str(result.headline):
             print_text(console, f"{finding.text} {finding.fix}")
-    _print_what_ifs(console, result)
     for run in result.runs if profile else ():
         _print_profile(console, run)
 
 
 def print_comparison(result: Result) -> None:
-    """The runs, each against the first, and the kernels that account for the difference."""
-    console = Console()
-    _print_runs(console, result, against=result.runs[0])
-    cells: dict[tuple[str, str], list[tuple[int, float]]] = {}
-    for number, run in enumerate(result.runs):
-        for row in run.profile:
-            if row.event.startswith("kernel"):
-                own = cells.setdefault((row.codelet, row.event), [(0, 0.0)] * len(result.runs))
-                own[number] = (own[number][0] + row.count, own[number][1] + row.total)
-    rows = [
-        [*key, *(f"{n:,} x {format_time(total / n)}" if n else "" for n, total in own)]
-        for key, own in sorted(cells.items(), key=lambda pair: -max(t for _, t in pair[1]))
-    ]
-    header = ["codelet", "event", *(run.scheduler for run in result.runs)]
-    print_table(console, "Kernels: count and mean duration", header, rows, names=2)
+    """Leads with the change. The runs' own table is for those that have no counterpart."""
+    console, comparison = Console(), result.comparison
+    assert comparison is not None
+    print_text(console, str(result.headline))
+    for table in comparison.tables():
+        print_table(console, table.title, table.header, table.rows, table.names)
+    if 2 * len(comparison.pairs) != len(result.runs):
+        _print_runs(console, result)
 
 
-def _print_runs(console: Console, result: Result, against: Run | None = None) -> None:
+def _print_account(console: Console, account: Account) -> None:
+    if not account.parts:
+        return
+    rows = [[p.label, format_time(p.seconds), account.share(p.seconds)] for p in account.parts]
+    print_table(console, "", ["where the time went", "time", "share"], rows)
+    if account.limit.codelet:
+        rows = [
+            [k.codelet, f"{k.count:,}", format_time(k.seconds), k.share] for k in account.kernels
+        ]
+        header = [account.kernels_title.replace("K", "k", 1), "tasks", "time", "share"]
+        print_table(console, "", header, _first(rows, _MOST_KERNELS))
+    if account.limit.link:
+        rows = [
+            [k.name, format_volume(k.size), format_time(k.seconds), k.share] for k in account.links
+        ]
+        rows.sort(key=lambda row: row[0] != account.limit.link)
+        header = ["link", "bytes", "at full bandwidth", "share"]
+        print_table(console, "", header, _first(rows, _MOST_KERNELS))
+
+
+def _first(rows: list[list[str]], most: int) -> list[list[str]]:
+    return rows[:most] + [[f"and {len(rows) - most:,} more"]] * (len(rows) > most)
+
+
+def _print_runs(console: Console, result: Result) -> None:
     rows = []
     for run in result.runs:
         tasks_on, bound = run.timeline.tasks_on(), run.bounds.largest
         row = {"scheduler": run.scheduler, "makespan": format_time(run.makespan)}
-        if against and against.makespan:
-            change = f"{run.makespan / against.makespan - 1:+.1%}"
-            row["change"] = "" if run is against else change
         if run.interval:
             row["5% to 95%"] = (
                 f"{format_time(run.interval.low)} to {format_time(run.interval.high)}"
@@ -63,6 +80,8 @@ def _print_runs(console: Console, result: Result, against: Run | None = None) ->
         if run.timeline.planned_makespan is not None:
             row["planned"] = format_time(run.timeline.planned_makespan)
         row["completion"] = format_time(run.completion)
+        if run.estimate:
+            row["expected range"] = " to ".join(map(format_time, run.estimate))
         row["bound"] = format_time(bound)
         row["on cpu"], row["on gpu"] = f"{tasks_on['cpu']:,}", f"{tasks_on['gpu']:,}"
         for direction, size in run.timeline.bytes_moved().items():
@@ -74,14 +93,26 @@ def _print_runs(console: Console, result: Result, against: Run | None = None) ->
 
 
 def _print_what_ifs(console: Console, result: Result) -> None:
-    total = result.best.completion
+    account = result.account_of(result.best)
+    useful = [each for each in result.what_ifs if each.saved > 0.0005 * account.total]
+    cure = next((each for each in useful if each.relieves == account.limit.kind), None)
+    shown = [each for rank, each in enumerate(useful) if rank < _MOST_WHAT_IFS or each is cure]
     rows = [
-        [each.change, format_time(each.completion), f"{each.saved / total:.1%}"]
-        for each in result.what_ifs[:_MOST_WHAT_IFS]
-        if each.saved > 0.0005 * total
+        [
+            f"  + {each.added}" if each.added else each.change,
+            format_time(each.completion),
+            account.share(each.saved),
+        ]
+        for each in (*shown[:1], *result.combined, *shown[1:])
     ]
     if rows:
         print_table(console, "", ["what if", "completion", "saved"], rows)
+    for each in (*shown[:1], *result.combined):
+        lines = [f"Assumes: {each.assumes}"] * bool(each.assumes) + each.how.splitlines()
+        if lines:
+            print_text(console, f"About {each.added or each.change}:")
+        for line in lines:
+            console.print(_plain(console, f"  {line}"), soft_wrap=not console.is_terminal)
 
 
 def _print_profile(console: Console, run: Run) -> None:

@@ -1,12 +1,18 @@
 """Runs from different sources, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from hetsim.analysis.columns import class_seconds, step_codelets, totals
+from hetsim.analysis.comparison import Comparison, Difference, paired
 from hetsim.analysis.result import Result, Run
+from hetsim.core.units import format_time
 from hetsim.formats.starpu.recorded import recorded_timeline
-from hetsim.study.inputs import versions
+from hetsim.study.inputs import flattened, link_entries, versions
 from hetsim.study.run import noting_warnings
 
 
@@ -15,18 +21,18 @@ def recorded_result(path: str | Path) -> Result:
     notes: list[str] = []
     with noting_warnings(notes):
         timeline = recorded_timeline(Path(path))
-    notes.append("a recorded trace lists no copies, so their time shows as waiting for a worker")
+    notes.append("a recorded trace lists no copies, so their time counts as overhead")
     inputs = {"trace": str(path), "versions": versions()}
     return Result(Path(path).name, (Run(timeline),), warnings=tuple(notes), inputs=inputs)
 
 
 def side_by_side(results: Sequence[Result], labels: Sequence[str]) -> Result:
-    """One result with all their runs. Inputs that differ are listed under each label."""
+    """Two results as one, with the runs of both and their comparison."""
     pairs = list(zip(labels, results, strict=True))
     schedulers = [run.scheduler for result in results for run in result.runs]
     ambiguous = len(set(schedulers)) < len(schedulers)
     runs = tuple(
-        Run(replace(run.timeline, scheduler=f"{label}: {run.scheduler}"), run.interval)
+        replace(run, timeline=replace(run.timeline, scheduler=f"{label}: {run.scheduler}"))
         if ambiguous or "recorded" not in schedulers
         else run
         for label, result in pairs
@@ -40,8 +46,64 @@ def side_by_side(results: Sequence[Result], labels: Sequence[str]) -> Result:
         else:
             inputs |= {f"{key} ({label})": text for label, text in texts.items()}
     notes = dict.fromkeys(note for result in results for note in result.warnings)
-    # Links and what-ifs belong to the result that has the best run.
-    leader = min(results, key=lambda result: result.best.completion)
-    return Result(
-        " against ".join(labels), runs, leader.what_ifs, tuple(notes), inputs, leader.links
+    before, after = results
+    comparison = Comparison(
+        (labels[0], labels[1]), paired(before.runs, after.runs), _differences(before, after)
     )
+    links = min(results, key=lambda result: result.best.completion).links
+    name = " against ".join(labels)
+    return Result(name, runs, (), tuple(notes), inputs, links, comparison=comparison)
+
+
+def _differences(before: Result, after: Result) -> tuple[Difference, ...]:
+    if before.settings and after.settings:
+        found = _differing(before.settings, after.settings)
+    elif "trace" in before.inputs or "trace" in after.inputs:
+        found = []  # a recording has none of a scenario's inputs
+    else:
+        found = _differing(_earlier_settings(before), _earlier_settings(after))
+    # A file may have been edited under the same name, which only the runs themselves show.
+    sections = {difference.key.split(".")[0] for difference in found}
+    if "workload" not in sections:
+        found += _differing(_workload(before), _workload(after))
+    if not sections & {"workload", "speedups", "gpu_speedups", "implementations", "model_names"}:
+        durations = _differing(_durations(before), _durations(after))
+        found += [each for each in durations if each.before and each.after]
+    return tuple(found)
+
+
+def _differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Difference]:
+    return [
+        Difference(key, before.get(key), after.get(key))
+        for key in {**before, **after}
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _earlier_settings(result: Result) -> dict[str, Any]:
+    """What is known of a result that was saved before results held their settings."""
+    unrecorded = ("set ", "scenario", "platform source")
+    inputs = {key: text for key, text in result.inputs.items() if not key.startswith(unrecorded)}
+    inputs["platform"] = inputs.get("platform", "").partition(" (")[0]
+    return inputs | dict(flattened(link_entries(result.links), "platform.links"))
+
+
+def _workload(result: Result) -> dict[str, Any]:
+    timeline = result.runs[0].timeline
+    return {
+        "workload.tasks": len(timeline.tasks),
+        "workload.bytes": sum(datum.size for datum in timeline.data),
+    }
+
+
+def _durations(result: Result) -> dict[str, str]:
+    """The mean expected duration of each codelet's tasks, on each kind of device."""
+    timeline = result.runs[0].timeline
+    names, codelet = step_codelets(timeline)
+    classes, codelet = timeline.steps.task_class[timeline.tasks], codelet[timeline.tasks]
+    seconds, found = class_seconds(timeline), {}
+    for kind, node in {each.kind: number for number, each in enumerate(timeline.nodes)}.items():
+        means = totals(codelet, seconds[classes, node]) / np.maximum(np.bincount(codelet), 1)
+        for index in np.flatnonzero(np.isfinite(means) & (means > 0)).tolist():
+            found[f"time.{names[index]}.{kind}"] = format_time(means[index], 6)
+    return found

@@ -1,19 +1,51 @@
 """What a result records of its inputs, so that its runs can be repeated."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy
 import simpy
 
 import hetsim
-from hetsim.core.errors import Place
-from hetsim.core.parameters import RuntimeParameters
-from hetsim.core.platform import Device, Host
+from hetsim.analysis.result import Result, Run
+from hetsim.core.errors import Place, listing
+from hetsim.core.parameters import RuntimeChoice, RuntimeParameters
+from hetsim.core.platform import Device, Host, Link, Platform
 from hetsim.core.scenario import DataRules, Scenario
 from hetsim.core.units import format_size
+from hetsim.formats.document.fields import BANDWIDTH, SIZE
+from hetsim.formats.document.validation import written
+from hetsim.formats.native.device_entry import gpu_entry, host_entry
+from hetsim.formats.native.platform_file import (
+    LinkEntry,
+    PlatformFile,
+    RouteEntry,
+)
+from hetsim.formats.native.runtime_entry import runtime_entry
+
+_PLAIN_KEYS = (
+    "model_names",
+    "implementations",
+    "gpu_speedups",
+    "speedups",
+    "noise",
+    "estimate_error",
+    "repeats",
+    "seed",
+)
+
+
+def result_of(scenario: Scenario, runs: Sequence[Run], warnings: Sequence[str]) -> Result:
+    return Result(
+        scenario.name,
+        tuple(runs),
+        warnings=tuple(warnings),
+        inputs=describe(scenario),
+        links=_links_in_use(scenario),
+        settings=settings(scenario),
+    )
 
 
 def describe(scenario: Scenario) -> dict[str, str]:
@@ -26,7 +58,8 @@ def describe(scenario: Scenario) -> dict[str, str]:
         "scenario": _filed(scenario.name, scenario.place),
         "workload": _flow(scenario.workload) or scenario.graph.name,
         "platform": _filed(platform.name, platform.place),
-        "platform source": platform.source,
+        "platform source": _platform_source(scenario),
+        **{f"set {key}": _flow(value) for key, value in scenario.overrides.items()},
         "devices": "; ".join(_device(device) for device in platform.devices),
         "use": _flow({k: v for k, v in asdict(scenario.use).items() if v is not None}),
         "runtime": f"{preset} {_flow(parameters)}".strip(),
@@ -47,9 +80,91 @@ def describe(scenario: Scenario) -> dict[str, str]:
     return {label: text for label, text in entries.items() if text}
 
 
+def settings(scenario: Scenario) -> dict[str, Any]:
+    """The same inputs by the dotted keys of `--set`, with values as a file would give them."""
+    use, rules = scenario.use, scenario.data
+    document = {
+        "workload": scenario.workload,
+        "platform": _platform(scenario.platform),
+        "use": asdict(use) | {"gpu_memory": use.gpu_memory and SIZE.write(use.gpu_memory)},
+        "runtime": _runtime(scenario.runtime),
+        "data": {
+            "policy": rules.policy,
+            "pinned": rules.pinned,
+            "regions": _regions(rules),
+            "policy_of": rules.policy_of,
+            "pinned_of": rules.pinned_of,
+        },
+        "schedulers": [choice.label or choice.name for choice in scenario.schedulers],
+        **{f"schedulers.{c.label or c.name}": c.options for c in scenario.schedulers},
+        **{key: getattr(scenario, key) for key in _PLAIN_KEYS},
+        "versions": versions(),
+    }
+    return dict(flattened(document))
+
+
+def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """A figure's `source` is left out, since it decides nothing."""
+    if isinstance(value, list) and any(isinstance(part, Mapping) for part in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            if name != "source":
+                yield from flattened(part, f"{key}.{name}" if key else str(name))
+    elif value not in (None, "", [], ()):
+        yield key, value if type(value) in (bool, int, float, str) else _flow(value)
+
+
+def link_entries(links: Sequence[Link]) -> list[dict[str, Any]]:
+    return [written(link, LinkEntry) for link in links]
+
+
 def versions() -> str:
     packages = ", ".join(f"{each.__name__} {each.__version__}" for each in (hetsim, simpy, numpy))
     return f"{packages}, Python {sys.version.split()[0]}"
+
+
+def _platform(platform: Platform) -> dict[str, Any]:
+    return written(platform, PlatformFile) | {
+        "cpus": list(map(host_entry, platform.hosts)),
+        "gpus": list(map(gpu_entry, platform.gpus)),
+        "links": link_entries(platform.links),
+        "resources": {name: BANDWIDTH.write(rate) for name, rate in platform.resources.items()},
+        "routes": [
+            {"from": start, "to": end, "resources": route.resources} | written(route, RouteEntry)
+            for (start, end), route in platform.routes.items()
+        ],
+        "runtime": _runtime(platform.runtime),
+    }
+
+
+def _runtime(choice: RuntimeChoice) -> dict[str, Any]:
+    entry = runtime_entry(choice)
+    return {"preset": entry} if isinstance(entry, str) else entry
+
+
+def _platform_source(scenario: Scenario) -> str:
+    source = scenario.platform.source
+    changed = [key for key in scenario.overrides if key.startswith("platform.")]
+    if not changed or not source or "platform.source" in changed:
+        return source
+    return f"Set for this run: {listing(changed)}. For the rest: {source}"
+
+
+def _links_in_use(scenario: Scenario) -> tuple[Link, ...]:
+    """A link with a figure that was set for this run no longer claims its file's source."""
+    platform = scenario.platform.using(scenario.use)
+    names = {*platform.switches, *(device.name for device in platform.devices)}
+    paths = [key.split(".") for key in scenario.overrides if key.startswith("platform.links.")]
+    links = []
+    for number, link in enumerate(platform.links):
+        changed = [path[3] for path in paths if len(path) > 3 and path[2] in ("*", str(number))]
+        if changed and "source" not in changed:
+            source = f"Set for this run: {listing(changed)}. The rest is as in the platform's file."
+            link = replace(link, source=source)
+        if link.start in names and link.end in names:
+            links.append(link)
+    return tuple(links)
 
 
 def _filed(name: str, place: Place | None) -> str:
@@ -66,16 +181,18 @@ def _device(device: Device) -> str:
 def _data_rules(rules: DataRules) -> str:
     if rules == DataRules():
         return ""
-    spans = [
-        {**asdict(span.region), "first": span.first, "last": span.last} for span in rules.regions
-    ]
-    written = {
+    given = {
         "policy": rules.policy,
-        "regions": [{key: value for key, value in span.items() if value} for span in spans],
+        "regions": _regions(rules),
         "policy of": rules.policy_of,
         "pinned of": rules.pinned_of,
     }
-    return _flow({"pinned": rules.pinned} | {key: value for key, value in written.items() if value})
+    return _flow({"pinned": rules.pinned} | {key: value for key, value in given.items() if value})
+
+
+def _regions(rules: DataRules) -> list[dict[str, Any]]:
+    spans = [{**asdict(s.region), "first": s.first, "last": s.last} for s in rules.regions]
+    return [{key: value for key, value in span.items() if value} for span in spans]
 
 
 def _flow(value: Any) -> str:

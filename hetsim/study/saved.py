@@ -3,8 +3,7 @@
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -26,6 +25,7 @@ _HOW_TO_SAVE = "Results are saved by `hetsim run SCENARIO --save FILE`."
 class _SavedRun:
     timeline: TimelineHeader
     interval: Interval | None
+    estimate: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,22 @@ class _Index:
     what_ifs: tuple[WhatIf, ...]
     links: tuple[Link, ...]
     runs: tuple[_SavedRun, ...]
+    combined: tuple[WhatIf, ...] = ()
+    settings: dict[str, bool | int | float | str] = field(default_factory=dict)
 
 
 def save_result(result: Result, path: str | Path) -> None:
     """Writes the whole result. The same result always gives the same bytes."""
-    runs = tuple(_SavedRun(header_of(run.timeline), run.interval) for run in result.runs)
-    inputs = dict(result.inputs)
     index = _Index(
-        FORMAT, result.name, inputs, result.warnings, result.what_ifs, result.links, runs
+        format=FORMAT,
+        name=result.name,
+        inputs=dict(result.inputs),
+        warnings=result.warnings,
+        what_ifs=result.what_ifs,
+        links=result.links,
+        runs=tuple(_SavedRun(header_of(r.timeline), r.interval, r.estimate) for r in result.runs),
+        combined=result.combined,
+        settings=dict(result.settings),
     )
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         _add(archive, _INDEX, json.dumps(msgspec.to_builtins(index)).encode())
@@ -65,10 +73,7 @@ def load_result(path: str | Path) -> Result:
     try:
         with zipfile.ZipFile(path) as archive:
             index = _read_index(archive, place)
-            runs = tuple(
-                Run(timeline_from(run.timeline, partial(_column, archive, number)), run.interval)
-                for number, run in enumerate(index.runs)
-            )
+            runs = tuple(_run(run, archive, number) for number, run in enumerate(index.runs))
     except (
         zipfile.BadZipFile,
         zlib.error,
@@ -81,15 +86,25 @@ def load_result(path: str | Path) -> Result:
     ) as error:
         problem = f"the saved results are damaged or cut short ({error})"
         raise InputError(problem, place, f"Save them again. {_HOW_TO_SAVE}") from None
-    return Result(index.name, runs, index.what_ifs, index.warnings, index.inputs, index.links)
+    return Result(
+        index.name,
+        runs,
+        index.what_ifs,
+        index.warnings,
+        index.inputs,
+        index.links,
+        index.combined,
+        index.settings,
+    )
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def _column(archive: zipfile.ZipFile, run: int, name: str) -> bytes:
-    return archive.read(f"{run}/{name}")
+def _run(saved: _SavedRun, archive: zipfile.ZipFile, number: int) -> Run:
+    timeline = timeline_from(saved.timeline, lambda name: archive.read(f"{number}/{name}"))
+    return Run(timeline, saved.interval, saved.estimate)
 
 
 def _read_index(archive: zipfile.ZipFile, place: Place) -> _Index:

@@ -1,0 +1,55 @@
+"""The outcome of simulating a run again with a change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# The kind of limit that a change takes away, by the change's id or else by its kind.
+_RELIEVES = {
+    "scheduler": "scheduler",
+    "links": "link",
+    "memory": "memory",
+    "pinned": "data-movement",
+    "cached": "data-movement",
+    "keep_resident": "data-movement",
+    "drop_waits": "waits",
+}
+TOGETHER = " + "
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """The best run, simulated again with one change, or with several together."""
+
+    kind: str  # a family of changes, such as scheduler, links or codelet; or `combined`
+    change: str  # in words, as in "links twice as fast"
+    makespan: float
+    completion: float
+    saved: float  # seconds of completion time; negative where the change does harm
+    id: str = ""  # a stable name; empty in results that an earlier release saved
+    assumes: str = ""  # what must be true of the program for the change to be possible
+    how: str = ""  # lines that say how to make it
+    added: str = ""  # of several changes together, the last one, in words
+
+    @property
+    def relieves(self) -> str:
+        """The kind of limit that this change is the cure for, if any."""
+        return _RELIEVES.get(self.id) or _RELIEVES.get(self.kind, "")
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "change": self.id or self.kind,
+            "description": self.change,
+            "completion_s": float(self.completion),
+            "saved_s": float(self.saved),
+        }
+
+
+def savings_by_limit(what_ifs: Sequence[WhatIf]) -> dict[str, float]:
+    """What the best cure for each kind of limit saved."""
+    # Where what-ifs ran and name no other scheduler, none was left that could have helped.
+    savings = {"scheduler": 0.0} if what_ifs else {}
+    for each in what_ifs:
+        if each.relieves:
+            savings[each.relieves] = max(each.saved, savings.get(each.relieves, 0.0))
+    return savings
