@@ -57,6 +57,9 @@ _BOTTLENECKS = {
     "copies": COPYING,
     "host": ("overhead", "program"),
 }
+# Another scheduler, or fewer waits, may only hide a cost that remains, such as a lack of memory.
+# So those two are named only where they save clearly more, and their savings count for this much.
+_INDIRECT = 0.8
 _ROUNDING = 1e-9
 
 
@@ -80,7 +83,7 @@ class Limit:
     link: str = ""
 
     def summary(self) -> dict[str, str]:
-        return {key: value for key, value in asdict(self).items() if value}
+        return {key: value for key, value in asdict(self).items() if value and key != "cause"}
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,8 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     """
     estimated = {"waits": chain.waits.seconds, "scheduler": sum(chain.misplaced.values())}
     losses = {kind: max(simulated.get(kind, seconds), 0.0) for kind, seconds in estimated.items()}
-    savings = {k: simulated.get(k, s) if s > 0 else s for k, s in chain.savings.items()} | losses
+    savings = {k: simulated.get(k, s) if s > 0 else s for k, s in chain.savings.items()}
+    savings |= {kind: seconds * _INDIRECT for kind, seconds in losses.items()}
     kind = max(savings, key=lambda kind: round(savings[kind] / (timeline.completion or 1.0), 9))
     seconds = _with_losses(chain, losses, kind)
     ranked = sorted(seconds, key=lambda cause: -seconds[cause])

@@ -9,9 +9,10 @@ from functools import partial
 
 from hetsim.analysis.result import Interval, Result, Run
 from hetsim.core.errors import HetsimWarning, InputError, warn
+from hetsim.core.platform import Link
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
-from hetsim.study.inputs import result_of
+from hetsim.study.inputs import describe
 from hetsim.study.simulate import simulate
 
 Progress = Callable[[str, int, int], None]
@@ -43,16 +44,18 @@ def run_scenario(
             label = choice.label or choice.name
             timeline = simulate(scenario, choice, progress and partial(progress, label))
             runs.append(Run(timeline, _interval(scenario, choice, timeline, progress)))
-    result = result_of(scenario, runs, notes)
+    result = Result(
+        scenario.name, tuple(runs), (), tuple(notes), describe(scenario), _links_in_use(scenario)
+    )
     if what_if is None:
         what_if = len(scenario.graph.steps) <= AUTOMATIC_WHAT_IF_STEPS
     if not what_if or not result.runs:
         return result
-    from hetsim.study.what_if import with_what_ifs
+    from hetsim.study.what_if import what_ifs
 
     with noting_warnings(notes):
-        result = with_what_ifs(scenario, result, offload_speedup, progress)
-    return replace(result, warnings=tuple(notes))
+        ranked = what_ifs(scenario, result, offload_speedup, progress)
+    return replace(result, what_ifs=ranked, warnings=tuple(notes))
 
 
 @contextmanager
@@ -88,3 +91,9 @@ def _interval(
             "so the interval says nothing about real variation"
         )
     return Interval(tuple(map(float, makespans)))
+
+
+def _links_in_use(scenario: Scenario) -> tuple[Link, ...]:
+    platform = scenario.platform.using(scenario.use)
+    names = {*platform.switches, *(device.name for device in platform.devices)}
+    return tuple(link for link in platform.links if link.start in names and link.end in names)

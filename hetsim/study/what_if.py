@@ -128,3 +128,9 @@ def _trial(scenario: Scenario, changes: tuple[Change, ...], original: float) -> 
     limit = run.account.limit if saved >= _WORTHWHILE * original else None
     name = "" if limit is None else limit.device if limit.kind == "compute" else limit.kind
     return _Trial(changes, scenario, outcome, name)
+
+
+def what_ifs(
+    scenario: Scenario, result: Result, offload_speedup: float, progress: Progress | None = None
+) -> tuple[WhatIf, ...]:
+    return with_what_ifs(scenario, result, offload_speedup, progress).what_ifs

@@ -57,7 +57,12 @@ def test_bound_by_memory(scheduler, room):
 def test_bound_by_the_critical_path(scheduler):
     chain, side = ("step", "a", "a", {"gpu": 10}), ("side", "", "", {"cpu": 10, "gpu": 9})
     result = study(graph_of({"a": 1}, *[chain] * 20, *[side] * 30), machine(8, 2), scheduler)
-    assert result.headline.limit == "critical-path" and "20 dependent" in str(result.headline)
+    assert result.headline.limit == "critical-path" and "critical path" in str(result.headline)
+    assert result.summary()["limit"] == {
+        "kind": "critical-path",
+        "device": "gpu",
+        "codelet": "step",
+    }
     assert result.what_ifs[0].change == "step twice as fast"
 
 
@@ -201,7 +206,9 @@ def test_the_summary_of_a_round_trip():
         "lower_bound_s": pytest.approx(10 * MS),
         "bytes": {"h2d": 10 * MB, "d2h": 10 * MB, "d2d": 0},
     }
-    assert result.summary() == {"format": 1, "runs": [entry, entry | {"scheduler": "eager"}]}
+    summary = result.summary()
+    assert summary.pop("limit")["kind"] == "link"
+    assert summary == {"format": 1, "runs": [entry, entry | {"scheduler": "eager"}]}
     assert result["Eager"] is result.runs[1]
 
 
@@ -215,4 +222,4 @@ def test_memory_is_still_the_cause_where_another_order_would_cope_with_it():
     graph = graph_of(dict.fromkeys("abcdef", 10), *[("k", x, "", {"gpu": 1}) for x in "abcdef" * 9])
     result = study(graph, machine(memory=40 * MB))
     assert (result.headline.limit, result.what_ifs[0].kind) == ("memory", "scheduler")
-    assert "twice the GPU memory saves" in str(result.headline)
+    assert "twice the GPU memory brings it to" in str(result.headline)
