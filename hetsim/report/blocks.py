@@ -67,6 +67,7 @@ class Table(Block):
     note: str = ""
     text_columns: int = 1  # the columns after these hold numbers, and align to the right
     shown: int = 12  # further rows appear on request
+    sorted_by: str = ""  # the heading whose largest comes first; the reader can then choose another
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ class Chart(Block):
     """A Plotly figure as plain data. Users' names in it must go through `text.plain`."""
 
     figure: Spec
-    title: str = ""
+    title: str
     note: str = ""
-    least_width: int = 0  # pixels; in a narrower window the chart scrolls
+    least_width: int = 0  # pixels; in a narrower window the chart is scaled down
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Gantts(Block):
     """Gantt charts on one linked time axis, in this order."""
 
     tracks: Sequence[Track]
+    colours: Mapping[str, str]  # by codelet, for the whole page
     # If set, the tracks are the page's `choices`. The chosen one comes first, with its panels.
     follow_choice: bool = False
 
@@ -131,6 +133,6 @@ class Section:
 class Page:
     title: str
     subtitle: str
-    sections: Sequence[Section]  # the first one's title shows in the menu alone
+    sections: Sequence[Section]  # the first one's title shows only in the menu
     choices: Sequence[str] = ()
     chosen: int = 0

@@ -8,13 +8,14 @@ from pathlib import Path
 from hetsim.formats.atomic import write_text
 from hetsim.formats.source import read_bytes
 from hetsim.report.blocks import Cell, Page, Section, Table
+from hetsim.report.style import dark_rules
 from hetsim.report.timeline.gantt import ROOM, Packer
 
 _LONGEST_HEAD = 2**16  # bytes, within which a page's title ends
 # The page joins these scripts into one module, so each comes after those that it uses.
 _SCRIPTS = (
-    *("format", "unpack", "charts", "axis", "track", "signals", "painter"),
-    *("marks", "details", "gantt", "main"),
+    *("format", "unpack", "saving", "gestures", "charts", "axis", "track", "signals", "painter"),
+    *("marks", "details", "keys", "gantt", "tables", "address", "main"),
 )
 
 
@@ -56,6 +57,7 @@ def render_page(page: Page, room: int = ROOM) -> str:
     scripts = [(static / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS]
     return environment.get_template("page.html").render(
         style=Markup((static / "page.css").read_text(encoding="utf-8")),
+        dark_charts=Markup(dark_rules()),
         plotly=Markup(get_plotlyjs()),
         script=Markup("\n".join(scripts)),
     )

@@ -13,8 +13,9 @@ from hetsim.core.platform import Link
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_bandwidth, format_size
 from hetsim.report.blocks import Cell, Chart, Table
-from hetsim.report.style import INK, MUTED, Spec, figure
-from hetsim.report.text import counted, duration, label, plain
+from hetsim.report.names import labels
+from hetsim.report.style import BOXES, INK, MUTED, PAPER, Spec, figure
+from hetsim.report.text import counted, duration, plain
 
 _ROW = 120  # pixels from one layer to the next
 _BOX = 92  # pixels of width that each box of the widest layer needs
@@ -61,7 +62,7 @@ def platform_chart(topology: Topology) -> Chart:
     arcs = sum(places[edge.start][1] == places[edge.end][1] for edge in edges)
     fastest = max((edge.bandwidth for edge in edges if np.isfinite(edge.bandwidth)), default=1.0)
     traces: list[Spec] = []
-    labels = []
+    notes = []
     for edge in edges:
         (x0, y0), (x1, y1) = places[edge.start], places[edge.end]
         x, y = _curve((x0, y0), (x1, y1))
@@ -72,12 +73,12 @@ def platform_chart(topology: Topology) -> Chart:
             {"x": x, "y": y, "mode": "lines", "line": line, "text": hover, "hoverinfo": "text"}
         )
         if y0 == y1 and arcs <= _MOST_LABELLED:
-            labels.append(_rate_label(format_bandwidth(edge.bandwidth, 3), (x[10], y[10])))
-    labels += _fan_labels(edges, places)
+            notes.append(_rate_label(format_bandwidth(edge.bandwidth, 3), (x[10], y[10])))
+    notes += _fan_labels(edges, places)
     for layer in layers:
-        labels += [
-            _box(topology, name, places[name], 26 if len(layer) < 4 else 10) for name in layer
-        ]
+        letters = 26 if len(layer) < 4 else 10
+        for name, text in zip(layer, labels(layer, letters), strict=True):
+            notes.append(_box(topology, name, text, places[name], letters))
     ys = [0.0, *(y for trace in traces for y in trace["y"])]
     top = min(-_HALF_BOX, *ys) - 12
     bottom = max((len(layers) - 1) * _ROW + _HALF_BOX, *ys) + 12
@@ -85,7 +86,7 @@ def platform_chart(topology: Topology) -> Chart:
     drawing = figure(
         traces,
         bottom - top,
-        annotations=labels,
+        annotations=notes,
         showlegend=False,
         hovermode="closest",
         margin={"l": 0, "r": 0, "t": 0, "b": 0},
@@ -94,7 +95,9 @@ def platform_chart(topology: Topology) -> Chart:
     )
     routes_only = edges and not topology.links
     note = "Each line is a route; routes may share resources." if routes_only else ""
-    return Chart(drawing, "Memories and links", note, least_width=widest * _BOX)
+    return Chart(
+        drawing, "Memories and links", note, least_width=widest * (_BOX if widest > 3 else 2 * _BOX)
+    )
 
 
 def link_table(topology: Topology) -> Table:
@@ -161,18 +164,18 @@ def _fan_labels(edges: Sequence[Link], places: Mapping[str, _Point]) -> list[Spe
             x, y = _curve(places[hub], places[tip])
             place = (x[12], y[12])
             fans.setdefault((hub, y[-1]), []).append((place, format_bandwidth(edge.bandwidth, 3)))
-    labels = []
+    notes = []
     for fan in fans.values():
         if len(fan) <= _MOST_LABELLED:
-            labels += [_rate_label(text, place) for place, text in fan]
+            notes += [_rate_label(text, place) for place, text in fan]
         elif len({text for _, text in fan}) == 1:
             middle = (fmean(place[0] for place, _ in fan), fan[0][0][1])
-            labels.append(_rate_label(f"{fan[0][1]} each", middle))
-    return labels
+            notes.append(_rate_label(f"{fan[0][1]} each", middle))
+    return notes
 
 
 def _rate_label(text: str, place: _Point) -> Spec:
-    return _note(text, place, bgcolor="#fff", font={"size": 10, "color": MUTED})
+    return _note(text, place, bgcolor=PAPER, font={"size": 10, "color": MUTED})
 
 
 def _curve(start: _Point, end: _Point) -> tuple[list[float], list[float]]:
@@ -189,17 +192,17 @@ def _curve(start: _Point, end: _Point) -> tuple[list[float], list[float]]:
     return x.round(4).tolist(), y.round(1).tolist()
 
 
-def _box(topology: Topology, name: str, place: _Point, letters: int) -> Spec:
-    text, colour = label(name, letters), "#f5f7f9"
+def _box(topology: Topology, name: str, text: str, place: _Point, letters: int) -> Spec:
+    colour = BOXES["switch"]
     for node, workers in zip(topology.nodes, topology.workers, strict=True):
         if node.name == name:
-            lines = [label(node.kind, letters + 1)]
+            lines = labels([node.kind], letters + 1)
             if node.capacity:
                 lines.append(format_size(node.capacity, 3))
             if not node.is_gpu:
                 lines[-1] += f" · {counted(workers, 'worker')}"
             text = "<br>".join([f"<b>{text}</b>", *lines])
-            colour = "#e3eef7" if node.is_gpu else "#f3eee3"
+            colour = BOXES["gpu" if node.is_gpu else "cpu"]
     font = {"size": 11, "color": INK}
     return _note(text, place, bgcolor=colour, bordercolor="#aab6c4", borderpad=5, font=font)
 

@@ -11,13 +11,6 @@ def plain(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def label(text: str, most: int = 24) -> str:
-    """Escapes a name for an axis or a legend, and cuts out its middle if it is too long."""
-    if len(text) > most:
-        text = f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
-    return plain(text)
-
-
 def duration(seconds: float, digits: int = 4) -> str:
     return format_time(seconds, digits).replace("us", "µs")
 

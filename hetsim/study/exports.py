@@ -9,12 +9,11 @@ from hetsim.core.errors import InputError, Place
 from hetsim.formats.exports.csv_file import write_csv
 from hetsim.formats.exports.paje import write_paje
 from hetsim.formats.exports.perfetto import write_perfetto
-
-_TRACE_WRITERS = {".json": write_perfetto, ".paje": write_paje, ".trace": write_paje}
+from hetsim.report.style import codelet_colours
 
 
 def check_export(path: str | Path) -> None:
-    if Path(path).suffix.casefold() not in (*_TRACE_WRITERS, ".csv"):
+    if Path(path).suffix.casefold() not in (".json", ".paje", ".trace", ".csv"):
         raise InputError(
             "the suffix does not say which format to export",
             Place(str(path)),
@@ -26,9 +25,12 @@ def export(result: Result, path: str | Path) -> list[Path]:
     """Returns the files written: NAME.csv holds the tasks, and NAME.copies.csv the copies."""
     check_export(path)
     path = Path(path)
-    writer = _TRACE_WRITERS.get(path.suffix.casefold())
-    if writer:
-        writer([run.timeline for run in result.runs], path)
+    suffix, timelines = path.suffix.casefold(), [run.timeline for run in result.runs]
+    if suffix == ".json":
+        write_perfetto(timelines, path)
+        return [path]
+    if suffix != ".csv":
+        write_paje(timelines, path, codelet_colours(timelines))
         return [path]
     copies = path.with_suffix(f".copies{path.suffix}")
     _write_tables(result, Run.task_table, path)

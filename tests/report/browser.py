@@ -19,8 +19,9 @@ FLAGS = (
 _LAYOUT_FAULTS = """() => {
   const faults = [];
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
-  for (const box of document.querySelectorAll(".scroll, .menu")) {
-    if (box.scrollWidth > box.clientWidth + 1) faults.push(`cut off: ${box.innerText}`);
+  const tables = innerWidth < 700 ? "" : ".scroll, "; // on a phone they may scroll
+  for (const box of document.querySelectorAll(`${tables}.frame, .menu, .toolbar, figure`)) {
+    if (box.scrollWidth > box.clientWidth + 1) faults.push(`cut off: ${box.innerText.slice(0, 80)}`);
   }
   for (const chart of document.querySelectorAll(".js-plotly-plot")) {
     const frame = chart.getBoundingClientRect();
@@ -54,13 +55,15 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, path, width=1400):
-    page = browser.new_page(viewport={"width": width, "height": 1000})
-    page.set_default_timeout(90_000)
+def opened(browser, path, width=1400, **device):
+    page = browser.new_page(viewport={"width": width, "height": 1000}, **device)
+    page.set_default_timeout(60_000)
     complaints = []
 
     def on_request(request):
-        if request.url != path.as_uri() and not request.url.startswith(("data:", "blob:")):
+        if request.url.partition("#")[0] != path.as_uri() and not request.url.startswith(
+            ("data:", "blob:")
+        ):
             complaints.append(f"request for {request.url}")
 
     page.on("request", on_request)
@@ -80,6 +83,26 @@ def settle(page):
     """Waits until every chart that shows is drawn. A resize is noticed only by the next frame."""
     page.evaluate("new Promise((r) => requestAnimationFrame(() => requestAnimationFrame(r)))")
     page.wait_for_selector("body[data-state=ready]")
+
+
+def swipe(page, *fingers):
+    """Moves each finger from its first point to its second, as a touch screen would report it."""
+    session = page.context.new_cdp_session(page)
+    for step in range(5):
+        points = [
+            {"x": x0 + (x1 - x0) * step / 4, "y": y0 + (y1 - y0) * step / 4, "id": n}
+            for n, ((x0, y0), (x1, y1)) in enumerate(fingers)
+        ]
+        kind = "touchMove" if step else "touchStart"
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    settle(page)
+
+
+def assert_no_markup(page):
+    assert page.locator("img, main b, svg a, #tooltip b").count() == 0
+    # Plotly turns a tag into a styled tspan, and the tag itself would be gone from the text.
+    assert not {"x", "k"} & set(page.locator("svg tspan[style]").all_text_contents())
 
 
 def layout_faults(page):

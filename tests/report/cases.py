@@ -7,11 +7,14 @@ import numpy as np
 
 from hetsim.analysis.sweep import Dimension, Outcome, Role, SweepResult
 from hetsim.core.graph import TaskGraph
+from hetsim.core.models import Measurement, Model, ModelSet
 from hetsim.core.platform import Gpu, Host, Link, Platform
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.study.run import run_scenario
 
 FAILED = math.nan
+MARKUP = "</script><img src=x onerror=alert(1)>"
+BOLD = "<b>x</b>"
 
 
 def dimension(key, values, role=Role.CHOICE):
@@ -66,3 +69,27 @@ def random_result(tasks, cpus, gpus, codelets=3, seed=0):
         graph.add_task(f"codelet{n % codelets}", time=time, **operands)
     schedulers = (SchedulerChoice("eager"), SchedulerChoice("dmda"))
     return run_scenario(Scenario(platform=machine(cpus, gpus), graph=graph, schedulers=schedulers))
+
+
+def marked_up_platform():
+    rows = tuple(Measurement(size=10**n, mean=1e-6 * n, shape=BOLD, dtype=BOLD) for n in (3, 4, 5))
+    return Platform(
+        name=MARKUP,
+        hosts=(Host(name="=1+1", kind="<i>k</i>", memory=0, workers=1, source=MARKUP),),
+        gpus=(Gpu(name=BOLD, kind=MARKUP, memory=2**30),),
+        links=(Link(start="=1+1", end=BOLD, bandwidth=1e10, source=MARKUP),),
+        models=ModelSet(Model(codelet=BOLD, device=d, history=rows) for d in ("cpu", BOLD)),
+    )
+
+
+def marked_up_result(schedulers=1, milliseconds=10, what_if=False):
+    """In ms, by default: an upload 0-10, and two kernels 10-20 and 20-30."""
+    graph = TaskGraph(MARKUP)
+    for name in (MARKUP, "=1+1"):
+        graph.add_data(name, "100 MB")
+    time = {"gpu": f"{milliseconds} ms"}
+    graph.add_task(BOLD, reads=[MARKUP], writes=["=1+1"], time=time, name=MARKUP)
+    graph.add_task(MARKUP, reads=["=1+1"], time=time, name="=1+1")
+    choices = (SchedulerChoice("eager", label=BOLD), SchedulerChoice("dmda", label=MARKUP))
+    scenario = Scenario(platform=marked_up_platform(), graph=graph, schedulers=choices[:schedulers])
+    return run_scenario(scenario, what_if=what_if)

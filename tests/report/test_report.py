@@ -92,11 +92,11 @@ def test_merging_keeps_each_workers_time_per_codelet(seed):
 def test_the_chosen_run_keeps_its_detail_longest():
     tracks = [Track(run.timeline) for run in random_result(tasks=2000, cpus=2, gpus=1).runs]
     roomy = Packer()
-    assert [track.limitation for track in roomy.add(tracks).tracks] == ["", ""]
+    assert [track.limitation for track in roomy.add(tracks, {}).tracks] == ["", ""]
     assert len(roomy.blobs) == 5  # the runs share their program
     room = sum(map(len, roomy.blobs)) * 9 // 10
     tight = Packer(room)
-    other, chosen = tight.add(tracks, first=1).tracks
+    other, chosen = tight.add(tracks, {}, first=1).tracks
     assert (bool(other.limitation), chosen.limitation) == (True, "")
     assert sum(map(len, tight.blobs)) <= room
 
@@ -107,7 +107,8 @@ def test_the_longest_codelets_get_the_colours():
         graph.add_task(f"c{n}", time={"cpu": n})
     result = run_scenario(Scenario(platform=machine(cpus=2, gpus=0), graph=graph))
     colours = codelet_colours([result.best.timeline])
-    assert [colours[f"c{99 - n}"] for n in range(100)] == [*PALETTE, *[OTHER] * 90]
+    assert list(colours) == [f"c{99 - n}" for n in range(100)]
+    assert [colours[f"c{n}"] for n in range(100)] == [*[OTHER] * 90, *PALETTE]
 
 
 @pytest.mark.parametrize("times", [[], [0], [0, 0, 1e-3]])

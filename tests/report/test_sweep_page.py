@@ -10,8 +10,7 @@ from hetsim.analysis.sweep import Role
 from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
 from hetsim.cli.main import main
 from hetsim.report.sweep.charts import curve, heat_map
-from hetsim.report.sweep.page import sweep_page, write_sweep_page
-from tests.report.browser import chromium, layout_faults, opened
+from hetsim.report.sweep.page import sweep_page
 from tests.report.cases import FAILED, dimension, sweep_of
 from tests.sweeping import read_rows
 
@@ -102,18 +101,6 @@ def test_any_grid_with_any_failures_has_a_page(seed):
     random.shuffle(times)
     summary = sweep_page(sweep_of(dimensions, times, schedulers)).sections[0]
     assert "nan s" not in summary.blocks[0].sentences[0]
-
-
-def test_the_page_opens_in_a_browser_and_users_text_stays_text(tmp_path):
-    markup = "</script><img src=x onerror=alert(1)>"
-    times = [*range(1, 8), FAILED]
-    result = sweep_of([dimension(markup, [markup, "x"]), GPUS], times, [markup, "b"])
-    write_sweep_page(result, tmp_path / "page.html")
-    with chromium() as browser, opened(browser, tmp_path / "page.html", width=800) as page:
-        assert f"Best: {markup} = {markup}" in page.inner_text("main")
-        assert page.locator("img").count() == 0
-        assert page.locator(".js-plotly-plot").count() >= 1
-        assert layout_faults(page) == []
 
 
 def test_the_shipped_sweep_finds_a_tile_size(tmp_path, monkeypatch, capsys):

@@ -1,7 +1,7 @@
 """Paje traces, for ViTE and pj_dump. Times are milliseconds, as in StarPU's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
 
@@ -23,37 +23,29 @@ _EVENTS = {
     11: ("StartLink", "Time Type Container Value StartContainer Key"),
     12: ("EndLink", "Time Type Container Value EndContainer Key"),
 }
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = (
-    "0 .45 .7",
-    ".9 .62 0",
-    "0 .62 .45",
-    ".8 .47 .65",
-    ".34 .71 .91",
-    ".84 .37 0",
-    ".94 .89 .26",
-)
 # Paje has no escapes, and confuses a name with an alias, which here starts with a caret.
 _UNWRITABLE = re.compile('["\x00-\x1f\x7f]|^\\^')
 
 Line = tuple[int, int, str]  # nanoseconds, the event's number, its other fields
 
 
-def write_paje(timelines: Sequence[Timeline], path: str | Path) -> None:
-    """A run holds memories, which hold workers. Copies are links, typed by their cause."""
-    names = (each.codelet for timeline in timelines for each in timeline.classes)
-    codelets = {name: _quoted(name) for name in names}
+def write_paje(timelines: Sequence[Timeline], path: str | Path, colours: Mapping[str, str]) -> None:
+    """A run holds memories, which hold workers. Copies are links, typed by their cause.
+
+    `colours` gives each codelet that ran a colour such as #0072b2.
+    """
+    codelets = {name: _quoted(name) for name in colours}
     body = [line for n, each in enumerate(timelines) for line in _run(each, f"^r{n}", codelets)]
     body.sort(key=itemgetter(0))
     with (
         replacing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
     ):
-        file.writelines(f"{line}\n" for line in _definitions(codelets))
+        file.writelines(f"{line}\n" for line in _definitions(colours))
         file.writelines(f"{event} {time / 1e6:.6f} {rest}\n" for time, event, rest in body)
 
 
-def _definitions(codelets: dict[str, str]) -> Iterator[str]:
+def _definitions(colours: Mapping[str, str]) -> Iterator[str]:
     for number, (event, fields) in _EVENTS.items():
         kinds = {"Time": "date", "Color": "color"}
         kinds["Value"] = "double" if event == "SetVariable" else "string"
@@ -63,8 +55,9 @@ def _definitions(codelets: dict[str, str]) -> Iterator[str]:
     yield from ("1 R 0 Run", "1 M R Memory", "1 W M Worker", "2 T W Task")
     yield '3 B M "Allocated bytes" ".5 .5 .5"'
     yield from (f"4 c{cause.value} R M M {cause.label}" for cause in Cause)
-    for number, name in enumerate(dict.fromkeys(codelets.values())):
-        yield f'5 {name} T {name} "{_COLOURS[number % len(_COLOURS)]}"'
+    for name, colour in {_quoted(name): colour for name, colour in colours.items()}.items():
+        channels = " ".join(f"{byte / 255:.3f}" for byte in bytes.fromhex(colour[1:]))
+        yield f'5 {name} T {name} "{channels}"'
 
 
 def _run(timeline: Timeline, run: str, codelets: dict[str, str]) -> list[Line]:

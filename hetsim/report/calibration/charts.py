@@ -11,15 +11,27 @@ from hetsim.core.platform import Gpu, Platform
 from hetsim.core.units import format_flop_rate, format_size
 from hetsim.report.blocks import Chart
 from hetsim.report.calibration.fits import Curve, Pairing
-from hetsim.report.style import MUTED, OTHER, PALETTE, Spec, axis, figure, rows_axis, unit_axis
-from hetsim.report.text import decimal_unit, duration, label, plain
+from hetsim.report.names import labels
+from hetsim.report.style import (
+    INK,
+    MUTED,
+    OTHER,
+    PALETTE,
+    PAPER,
+    Spec,
+    axis,
+    figure,
+    rows_axis,
+    unit_axis,
+)
+from hetsim.report.text import decimal_unit, duration, plain
 
-_CPU_COLOURS = ("#c9822b", "#7a4a12", "#e0b77d")
-_GPU_COLOURS = ("#2b5d8a", "#7fa8cc", "#15293d", "#6fa39c")
+_CPU_COLOURS = ("#c9822b", "#96601f", "#e0b77d")
+_GPU_COLOURS = ("#3a78b0", "#8db4d6", INK, "#6fa39c")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross")
 _MOST_SAMPLES = 30  # drawn for a measurement, at evenly spaced ranks that include both extremes
 _MOST_ROUTES = 10
-_HEIGHT = 320
+_HEIGHT = 340
 
 
 def _log_axis(values: Sequence[float], words: Callable[[float], str], title: str = "") -> Spec:
@@ -38,8 +50,8 @@ def _size_axis(sizes: Sequence[float], title: str = "size of all operands") -> S
     return _log_axis(sizes, lambda size: format_size(size, 3), title)
 
 
-def _markers(curves: Sequence[Curve], gpu_labels: Container[str]) -> list[Spec]:
-    """Colours go by device, warm for CPUs; symbols go by precision and implementation."""
+def _styled(curves: Sequence[Curve], gpu_labels: Container[str]) -> list[tuple[Curve, str, Spec]]:
+    """Each curve with its label and its marker, whose colour stands for the device."""
     colours: dict[str, str] = {}
     variants: dict[tuple[str, str], int] = {}
     markers = []
@@ -50,7 +62,7 @@ def _markers(curves: Sequence[Curve], gpu_labels: Container[str]) -> list[Spec]:
         colour = colours.setdefault(device, shades[alike % len(shades)])
         variant = variants.setdefault((curve.dtype, curve.model.implementation), len(variants))
         markers.append({"color": colour, "symbol": _SYMBOLS[variant % len(_SYMBOLS)], "size": 7})
-    return markers
+    return list(zip(curves, labels((curve.name for curve in curves), 36), markers, strict=True))
 
 
 def _describe(curve: Curve, row: Measurement) -> str:
@@ -88,25 +100,26 @@ def _samples_trace(
     }
 
 
-def _means_trace(curve: Curve, marker: Spec, points: Sequence[tuple[int, float, str]]) -> Spec:
+def _means_trace(
+    curve: Curve, name: str, marker: Spec, points: Sequence[tuple[int, float, str]]
+) -> Spec:
     return {
-        "name": label(curve.name, 36),
+        "name": name,
         "legendgroup": curve.name,
         "x": [x for x, _, _ in points],
         "y": [y for _, y, _ in points],
         "hovertext": [text for _, _, text in points],
         "hoverinfo": "text",
         "mode": "markers",
-        "marker": marker | {"line": {"color": "#fff", "width": 0.5}},
+        "marker": marker | {"line": {"color": PAPER, "width": 0.5}},
     }
 
 
 def _legend_above(traces: Sequence[Spec], xaxis: Spec, yaxis: Spec) -> Spec:
-    named = sum(trace.get("showlegend", True) for trace in traces)
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "tracegroupgap": 0}
     return figure(
         traces,
-        _HEIGHT + 10 * named,
+        _HEIGHT,
         xaxis=xaxis,
         yaxis=yaxis,
         showlegend=True,
@@ -117,14 +130,14 @@ def _legend_above(traces: Sequence[Spec], xaxis: Spec, yaxis: Spec) -> Spec:
 
 def times_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
     traces = []
-    for curve, marker in zip(curves, _markers(curves, gpu_labels), strict=True):
+    for curve, name, marker in _styled(curves, gpu_labels):
         fit = curve.line()
         line = {
             "mode": "lines",
             "line": {"color": marker["color"], "width": 1},
             "hoverinfo": "skip",
         }
-        names = {"name": label(curve.name, 36), "legendgroup": curve.name}
+        names = {"name": name, "legendgroup": curve.name}
         traces += [
             {"x": list(fit), "y": list(fit.values())}
             | line
@@ -132,7 +145,7 @@ def times_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
             | {"showlegend": not curve.rows},
             _samples_trace(curve, marker, lambda _, sample: sample),
             _means_trace(
-                curve, marker, [(r.size, r.mean, _describe(curve, r)) for r in curve.rows]
+                curve, name, marker, [(r.size, r.mean, _describe(curve, r)) for r in curve.rows]
             ),
         ]
     sizes, seconds = ([v for trace in traces for v in trace[key]] or [1.0] for key in "xy")
@@ -142,13 +155,13 @@ def times_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
 
 def residuals_chart(curves: Sequence[Curve], gpu_labels: Container[str]) -> Chart:
     traces = []
-    for curve, marker in zip(curves, _markers(curves, gpu_labels), strict=True):
+    for curve, name, marker in _styled(curves, gpu_labels):
         misses = [
             (row.size, 100 * error, f"{_describe(curve, row)}<br>the fit is off by {error:+.1%}")
             for row, error in curve.residuals
         ]
         traces += [_samples_trace(curve, marker, lambda row, sample: 100 * (sample / row.mean - 1))]
-        traces += [_means_trace(curve, marker, misses)]
+        traces += [_means_trace(curve, name, marker, misses)]
     sizes = [row.size for curve in curves for row in curve.rows] or [1]
     yaxis = axis(ticksuffix="%", zeroline=True, zerolinecolor=OTHER, rangemode="tozero")
     chart = _legend_above(traces, _size_axis(sizes), yaxis)
@@ -167,7 +180,7 @@ def speed_up_chart(pairs: Sequence[Pairing]) -> Chart:
         sizes = np.log([pair.cpu.size for pair in own])
         shift = 0.6 * ((n + 0.5) / len(dtypes) - 0.5)
         trace = {
-            "name": label(dtype or "any precision"),
+            "name": plain(dtype or "any precision"),
             "x": [pair.speed_up for pair in own],
             "y": [rows[pair.codelet] + shift for pair in own],
             "hovertext": [
@@ -217,10 +230,11 @@ def bandwidth_chart(platform: Platform, network: Network) -> Chart:
             names, _ = curves.setdefault(key, ([], (sizes / np.maximum(seconds, 1e-30)).tolist()))
             names.append(f"{start.name} → {end.name}{way}")
     shown = list(curves.values())[:_MOST_ROUTES]
+    firsts = labels((names[0] for names, _ in shown), 30)
     unit = decimal_unit(max(rates[-1] for _, rates in shown), "B/s")
     traces = [
         {
-            "name": label(names[0], 30) + (f" and {len(names) - 1} alike" if names[1:] else ""),
+            "name": firsts[n] + (f" and {len(names) - 1} alike" if names[1:] else ""),
             "x": sizes.tolist(),
             "y": [rate / unit.factor for rate in rates],
             "mode": "lines",

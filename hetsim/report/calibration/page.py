@@ -4,11 +4,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
+from hetsim.core.models import Measurement
 from hetsim.core.network import build_network
 from hetsim.core.platform import Host, Platform
 from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_flop_rate, format_size
-from hetsim.report.blocks import Block, Cell, Columns, Fold, Page, Section, Sentences, Table, Text
+from hetsim.report.blocks import (
+    Block,
+    Cell,
+    Columns,
+    Fold,
+    Notice,
+    Page,
+    Section,
+    Sentences,
+    Table,
+    Text,
+)
 from hetsim.report.calibration import charts
 from hetsim.report.calibration.fits import Curve, Pairing, curves_by_codelet, pairings
 from hetsim.report.page import write_page
@@ -17,6 +29,12 @@ from hetsim.report.text import counted, duration, percent
 
 _OPEN_CODELETS = 4  # further ones are drawn when the reader opens them
 _MOST_ROWS = 400  # of a table of measurements
+_UNSTEADY = 0.5  # a standard deviation of this share of the mean, or more, gets a warning
+_CODELETS_NOTE = (
+    "A run uses a measured size's mean as it is, and the fit for any other size. A residual is how "
+    "far a time is from the measured mean, as a share of it: a sample's residual shows the noise, "
+    "and the fit's, with that size left out, shows the error to expect between measured sizes."
+)
 _Curves = Mapping[str, Sequence[Curve]]
 
 
@@ -31,6 +49,11 @@ def calibration_page(platform: Platform) -> Page:
     pairs = pairings(curves, gpu_labels)
     topology = _topology(platform)
     summary: list[Block] = [Sentences(_conclusions(curves, pairs))]
+    if warnings := _warnings(curves):
+        title = (
+            f"{counted(len(warnings), 'unsteady measurement')}: calibrate again on a quiet machine"
+        )
+        summary.append(Notice(title, warnings[:_MOST_ROWS]))
     if pairs:
         summary += [charts.speed_up_chart(pairs), _pairs_table(pairs)]
     sections = [Section("Summary", summary)]
@@ -39,8 +62,7 @@ def calibration_page(platform: Platform) -> Page:
             Fold(codelet, _codelet(own, gpu_labels), open=n < _OPEN_CODELETS)
             for n, (codelet, own) in enumerate(curves.items())
         ]
-        note = "A run uses a measured size's mean as it is, and the fit for any other size."
-        sections.append(Section("Codelets", folds, note))
+        sections.append(Section("Codelets", folds, _CODELETS_NOTE))
     if topology.network.routes:
         bandwidths = charts.bandwidth_chart(platform, topology.network)
         sections.append(Section("Links", [bandwidths, link_table(topology)]))
@@ -115,8 +137,8 @@ def _measurements_table(curves: Sequence[Curve]) -> Table:
             row.shape or format_size(row.size),
             f"{row.count or len(row.samples):,}",
             duration(row.mean),
-            percent(row.deviation, row.mean),
-            duration(max(row.samples), 3) if row.samples else "–",
+            Cell(percent(row.deviation, row.mean), tag="unsteady" if _is_unsteady(row) else ""),
+            _slowest(row),
             duration(row.launch, 3) if row.launch else "–",
             format_flop_rate(row.flops / row.mean, 3) if row.flops else "–",
         ]
@@ -127,6 +149,28 @@ def _measurements_table(curves: Sequence[Curve]) -> Table:
     sources = "; ".join(dict.fromkeys(c.model.source for c in curves if c.model.source))
     note = " ".join(filter(None, (sources, _cut(len(rows)))))
     return Table(headings, rows[:_MOST_ROWS], "Measurements", note, text_columns=2, shown=3)
+
+
+def _slowest(row: Measurement) -> str:
+    """A long list of samples is stored as the means of groups, which hide the slowest one."""
+    if row.slowest or not row.samples:
+        return duration(row.slowest, 3) if row.slowest else "–"
+    return ("at least " if row.count > len(row.samples) else "") + duration(max(row.samples), 3)
+
+
+def _is_unsteady(row: Measurement) -> bool:
+    return row.deviation >= _UNSTEADY * row.mean
+
+
+def _warnings(curves: _Curves) -> list[str]:
+    rows = [(row, curve) for own in curves.values() for curve in own for row in curve.rows]
+    return [
+        f"{curve.model.codelet} on {curve.name}, at {row.shape or format_size(row.size)}: the "
+        f"samples deviate by {percent(row.deviation, row.mean)} of their mean of "
+        f"{duration(row.mean, 3)}, so predictions that use it are uncertain."
+        for row, curve in sorted(rows, key=lambda pair: -pair[0].deviation / pair[0].mean)
+        if _is_unsteady(row)
+    ]
 
 
 def _devices_table(platform: Platform) -> Table:

@@ -8,11 +8,12 @@ from hetsim.analysis.result import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.timeline import Cause
 from hetsim.report.blocks import Chart
-from hetsim.report.style import CAUSE_COLOURS, INK, Spec, axis, figure, rows_axis, unit_axis
-from hetsim.report.text import decimal_unit, duration, label, percent, plain, time_unit
+from hetsim.report.names import labels
+from hetsim.report.style import CAUSE_COLOURS, INK, SLATE, Spec, axis, figure, rows_axis, unit_axis
+from hetsim.report.text import decimal_unit, duration, percent, plain, time_unit
 
-_WORK, _DATA, _WORKER, _OVERHEAD, _NOTHING = "#4a6785", "#d9a566", "#a9c3d9", "#7d4a63", "#e3e7ec"
-_HEAT = [[0, "#f5f7f9"], [1, "#86a9cc"]]
+_WORK, _DATA, _WORKER, _OVERHEAD, _NOTHING = SLATE, "#d9a566", "#a9c3d9", "#9a5c7b", "#8896a840"
+_HEAT = [[0, "rgba(91, 140, 190, 0.08)"], [1, "rgba(91, 140, 190, 0.65)"]]
 _LEGEND_HEIGHT = 62  # pixels for the legend above a chart and the axis below it
 _MOST_NAMED_ROWS = 24
 
@@ -191,7 +192,7 @@ def matrix_chart(run: Run) -> Chart:
         "hoverinfo": "text",
     }
     look = {"colorscale": _HEAT, "zmin": 0, "showscale": False, "xgap": 2, "ygap": 2}
-    columns = {"tickvals": list(range(len(names))), "ticktext": [label(n, 12) for n in names]}
+    columns = {"tickvals": list(range(len(names))), "ticktext": labels(names, 12)}
     chart = figure(
         [cells | look],
         36 + len(names) * (40 if roomy else 28 if len(names) <= 12 else 15),
@@ -200,4 +201,6 @@ def matrix_chart(run: Run) -> Chart:
         margin={"l": 8, "r": 0, "t": 28, "b": 4},
     )
     note = "from each row's memory to each column's" + ("" if roomy else f", in {unit.name}")
-    return Chart(chart, "Node to node", note)
+    return Chart(
+        chart, "Node to node", note, least_width=90 + min(len(names), 12) * (66 if roomy else 38)
+    )

@@ -42,7 +42,7 @@ def report_page(result: Result) -> Page:
     colours = codelet_colours(run.timeline for run in runs)
     sections = [
         Section("Summary", _summary(result)),
-        Section("Timeline", [_timeline(runs)], _HOW_TO_MOVE),
+        Section("Timeline", [_timeline(runs, colours)], _HOW_TO_MOVE),
         Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
         Section("Transfers", _transfers(runs, colours)),
         Section("Platform", _platform(result)),
@@ -53,12 +53,12 @@ def report_page(result: Result) -> Page:
     return Page(result.name, _subtitle(result.best), sections, choices, runs.index(result.best))
 
 
-def _timeline(runs: Sequence[Run]) -> Gantts:
+def _timeline(runs: Sequence[Run], colours: Mapping[str, str]) -> Gantts:
     unit = shared_unit(run.timeline for run in runs)
     points = _SERIES_POINTS // len(runs)
     series = [series_charts(run.timeline, unit, points, packed=True).values() for run in runs]
     tracks = [replace(track(run), panels=[*own]) for run, own in zip(runs, series, strict=True)]
-    return Gantts(tracks, follow_choice=True)
+    return Gantts(tracks, colours, follow_choice=True)
 
 
 def topology(result: Result, run: Run) -> Topology:

@@ -1,10 +1,12 @@
 // The stretch of time that a group of charts shows, in seconds.
 
 const HEADROOM = 1.005; // so that the line at the makespan shows
+const TICK_SPACING = 90; // pixels
 
 class TimeAxis {
   constructor({ span, tick, unit, margins }, onChange) {
-    Object.assign(this, { tick, unit, margins, onChange });
+    Object.assign(this, { tick, unit, onChange });
+    this.wideMargins = margins;
     this.whole = span * HEADROOM;
     this.chosen = this.home = this.to = this.whole;
     this.from = 0;
@@ -34,6 +36,16 @@ class TimeAxis {
     this.show(centre - (centre - this.from) * factor, centre + (this.to - centre) * factor);
   }
 
+  isZoomed() {
+    return this.from !== 0 || this.to !== this.home;
+  }
+
+  /** A double click zooms in on a moment, and the next one goes back. */
+  toggleZoom(moment) {
+    if (this.isZoomed()) this.move("home");
+    else this.zoom(1 / 4, moment);
+  }
+
   move(how) {
     const half = (this.to - this.from) / 2;
     if (how === "in") this.zoom(1 / 3);
@@ -43,13 +55,28 @@ class TimeAxis {
     else this.show(0, { all: this.whole, chosen: this.chosen, home: this.home }[how]);
   }
 
-  plotWidth(chart) {
-    return Math.max(chart.clientWidth - this.margins.l - this.margins.r, 1);
+  margins(chart) {
+    return chart.parentElement.clientWidth < NARROW ? { ...this.wideMargins, l: 88 } : this.wideMargins;
   }
 
-  timeAt(chart, event) {
-    const x = event.clientX - chart.getBoundingClientRect().left - this.margins.l;
-    return this.from + (x / this.plotWidth(chart)) * (this.to - this.from);
+  plotWidth(chart) {
+    const { l, r } = this.margins(chart);
+    return Math.max(chart.parentElement.clientWidth - l - r, 1);
+  }
+
+  /** The settings of a Plotly axis that shows this stretch. */
+  settings(chart) {
+    const nticks = Math.min(Math.ceil(this.plotWidth(chart) / TICK_SPACING), 12) + 1;
+    return { range: this.range(), autorange: false, nticks, tickangle: 0 };
+  }
+
+  /** How far across the plot a point of the window is, from 0 to 1. */
+  shareAt(chart, clientX) {
+    return (clientX - chart.getBoundingClientRect().left - this.margins(chart).l) / this.plotWidth(chart);
+  }
+
+  timeAt(chart, { clientX }) {
+    return this.from + this.shareAt(chart, clientX) * (this.to - this.from);
   }
 
   /** A moment, with enough digits to tell it from another `detail` seconds away. */
@@ -59,17 +86,11 @@ class TimeAxis {
     return `${Number((seconds / this.unit.factor).toFixed(digits))} ${this.unit.name}`;
   }
 
+  /** Follows what Plotly does when the chart is dragged with the mouse. */
   listenTo(chart) {
     chart.on("plotly_relayout", (change) => {
       const range = change["xaxis.range"] ?? [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-      if (change["xaxis.autorange"]) this.move("home");
-      else if (range.every(Number.isFinite)) this.show(...range.map((x) => x * this.unit.factor));
+      if (range.every(Number.isFinite)) this.show(...range.map((x) => x * this.unit.factor));
     });
-    const onWheel = (event) => {
-      if (!event.ctrlKey && !event.metaKey) return;
-      event.preventDefault();
-      this.zoom(Math.exp(Math.max(-1, Math.min(1, event.deltaY / 200))), this.timeAt(chart, event));
-    };
-    chart.addEventListener("wheel", onWheel, { passive: false });
   }
 }

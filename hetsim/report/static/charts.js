@@ -1,25 +1,32 @@
 // Draws charts one at a time, those on screen first, so that the page answers at once.
 
 const PLOTLY_CONFIG = { displayModeBar: false, showTips: false, showAxisDragHandles: false };
+const NARROW = 520; // pixels; a chart below this width takes shorter names and margins
+const LEGEND_LINE = 30; // pixels that a figure's own height allows for its legend
 
-/** Each view has an `element` and a `draw()`. The body's `data-state` is "ready" between bursts. */
+/**
+ * A view has a `frame`, whose width it follows, an asynchronous `load()`, and a `draw()` that
+ * needs no waiting once it is `loaded`. The body's `data-state` is "ready" between bursts.
+ */
 class DrawingQueue {
   #stale = new Set();
   #running = false;
   #widths = new WeakMap();
-  #views = new WeakMap();
+  #views = new Map();
   #observer = new ResizeObserver((entries) => {
     for (const { target } of entries) {
-      if (target.clientWidth && target.clientWidth !== this.#widths.get(target)) {
-        this.#stale.add(this.#views.get(target));
-      }
+      if (this.#resized(target)) this.#stale.add(this.#views.get(target));
     }
     this.#run();
   });
 
+  constructor(onIdle) {
+    this.onIdle = onIdle;
+  }
+
   add(view) {
-    this.#views.set(view.element, view);
-    this.#observer.observe(view.element);
+    this.#views.set(view.frame, view);
+    this.#observer.observe(view.frame);
     this.redraw(view);
   }
 
@@ -27,6 +34,24 @@ class DrawingQueue {
   redraw(view) {
     this.#stale.add(view);
     this.#run();
+  }
+
+  /** A browser prints right after it announces that it will, so this draws without waiting. */
+  drawNow() {
+    for (const [frame, view] of this.#views) {
+      const due = this.#resized(frame) || (this.#stale.has(view) && frame.clientWidth);
+      if (due && view.loaded) this.#draw(view);
+    }
+  }
+
+  #resized(frame) {
+    return frame.clientWidth && frame.clientWidth !== this.#widths.get(frame);
+  }
+
+  #draw(view) {
+    this.#stale.delete(view);
+    this.#widths.set(view.frame, view.frame.clientWidth);
+    return view.draw().catch(reportError);
   }
 
   async #run() {
@@ -37,47 +62,84 @@ class DrawingQueue {
       await new Promise((resolve) => setTimeout(resolve));
       const view = this.#next();
       if (!view) break;
-      this.#stale.delete(view);
-      this.#widths.set(view.element, view.element.clientWidth);
-      await view.draw().catch(reportError);
+      await view.load().catch(reportError);
+      await this.#draw(view);
     }
     this.#running = false;
     document.body.dataset.state = "ready";
+    this.onIdle();
   }
 
   #next() {
-    const distance = ({ element }) => {
-      const { top, bottom } = element.getBoundingClientRect();
+    const distance = ({ frame }) => {
+      const { top, bottom } = frame.getBoundingClientRect();
       return Math.max(top - innerHeight, -bottom, 0);
     };
-    const shown = [...this.#stale].filter(({ element }) => element.clientWidth);
+    const shown = [...this.#stale].filter(({ frame }) => frame.clientWidth);
     return shown.sort((a, b) => distance(a) - distance(b))[0];
   }
 }
 
 /** A figure made in Python. With a time axis, it moves with the Gantt charts. */
 class ChartView {
+  #legendGrowth = 0;
+
   constructor(element, axis) {
-    this.element = element;
-    this.axis = axis;
+    Object.assign(this, { element, axis, frame: element.parentElement });
+    this.loaded = !axis;
+    if (axis) followGestures(element, axis);
+    offerSaving(element.closest("figure").querySelector(".save"), element);
   }
 
-  async draw() {
-    const first = !this.figure;
-    this.figure ??= specOf(this.element);
-    const { clientWidth: width, clientHeight: height } = this.element;
-    const layout = { ...this.figure.layout, width, height };
-    if (this.axis) layout.xaxis = { ...layout.xaxis, range: this.axis.range(), autorange: false };
-    const data = await Promise.all(this.figure.data.map((trace) => this.#inView(trace)));
-    const doubleClick = this.axis ? "autosize" : "reset";
-    await Plotly.react(this.element, data, layout, { ...PLOTLY_CONFIG, doubleClick });
-    if (first) this.axis?.listenTo(this.element);
+  get figure() {
+    return (this.parsed ??= specOf(this.element));
   }
 
-  async #inView(trace) {
-    if (!trace.signal) return trace;
-    const { signal, ...look } = trace;
-    signal.loaded ??= await Signal.load(signal);
-    return { ...look, ...signal.loaded.points(this.axis, this.axis.plotWidth(this.element)) };
+  async load() {
+    for (const { signal } of this.figure.data) {
+      if (signal) signal.loaded ??= await Signal.load(signal);
+    }
+    this.loaded = true;
+  }
+
+  draw() {
+    const { element: chart, axis } = this;
+    const first = !chart.layout;
+    const width = Math.max(this.frame.clientWidth, Number(chart.dataset.leastWidth));
+    chart.style.width = `${width}px`;
+    const data = this.figure.data.map(({ signal, ...trace }) => ({
+      ...trace,
+      ...signal?.loaded.points(axis, axis.plotWidth(chart)),
+    }));
+    const config = { ...PLOTLY_CONFIG, doubleClick: axis ? false : "reset" };
+    let drawn = Plotly.react(chart, data, this.#layout(width), config);
+    // A legend that wraps would otherwise take its further lines from the plot.
+    const legend = chart.querySelector(".legend .bg")?.height.baseVal.value ?? 0;
+    const growth = Math.max(legend - LEGEND_LINE, 0);
+    if (growth !== this.#legendGrowth) {
+      this.#legendGrowth = growth;
+      drawn = Plotly.react(chart, data, this.#layout(width), config);
+    }
+    const scale = this.frame.clientWidth / width;
+    chart.style.transform = scale < 1 ? `scale(${scale})` : "";
+    this.frame.style.height = `${chart.layout.height * scale}px`;
+    if (first && axis) axis.listenTo(chart);
+    return drawn;
+  }
+
+  #layout(width) {
+    const { axis } = this;
+    const layout = structuredClone(this.figure.layout);
+    Object.assign(layout, { width, height: layout.height + this.#legendGrowth });
+    layout.legend.maxheight = 1000;
+    if (width < NARROW && layout.meta?.narrowRows) {
+      const room = axis ? axis.margins(this.element).l - 6 : Infinity;
+      layout.yaxis.ticktext = layout.meta.narrowRows.map((name) => plain(fitted(name, room)));
+    }
+    if (axis) {
+      Object.assign(layout.xaxis, axis.settings(this.element));
+      Object.assign(layout.margin, axis.margins(this.element), { t: layout.margin.t + this.#legendGrowth });
+    }
+    return layout;
   }
 }

@@ -1,69 +1,82 @@
-// Gantt charts on one time axis, and how they answer the pointer.
+// Gantt charts on one time axis, and the bar that is selected in each.
 
 const AXIS_HEIGHT = 26; // pixels
 const DIMMED = 0.3;
+const REACH = { mouse: 3, touch: 14 }; // pixels by which a click may miss a bar
 
 class GanttView {
-  selection = null;
+  loaded = false;
+  selected = -1;
+  #before = []; // the bars that the selected one waited for
   #pointer = null;
+  #reach = REACH.mouse;
   #labelRows = 1;
 
   constructor(container, group) {
     this.group = group;
     this.axis = group.axis;
     this.element = container.querySelector(".gantt");
+    this.frame = this.element.parentElement;
     this.panel = container.querySelector(".selection");
     this.status = container.querySelector(".status");
     this.track = new Track(specOf(this.element), group.spec);
     this.element.style.height = `${this.#top() + this.track.height + AXIS_HEIGHT}px`;
+    offerSaving(container.querySelector(".save"), this.element, group.spec.legend);
+    followKeys(this);
   }
 
   #top() {
     return this.#labelRows * LABEL_HEIGHT + 4;
   }
 
-  async draw() {
-    const { track, axis, element: chart } = this;
-    const first = !track.start;
-    if (first) await track.load();
+  async load() {
+    await (this.loading ??= this.track.load());
+    this.loaded = true;
+  }
+
+  draw() {
+    const { track, axis, selected, element: chart } = this;
+    const first = !chart.layout;
     const width = axis.plotWidth(chart);
     const critical = this.group.showsCritical() && track.criticalBars().length > 0;
-    const { traces, images } = paint(track, axis, width, critical || this.selection ? DIMMED : 1);
+    const { traces, images } = paint(track, axis, width, critical || selected >= 0 ? DIMMED : 1);
     if (critical) traces.push(...criticalMarks(track, axis, width));
-    if (this.selection) traces.push(...selectionMarks(track, axis, width, this.selection));
+    if (selected >= 0) traces.push(...selectionMarks(track, axis, width, selected, this.#before));
     if (!traces.length) traces.push({ x: [], y: [] }); // without one, Plotly ignores the pointer
-    const { rows, shapes, annotations } = boundMarks(track, axis, width);
+    const { rows, shapes, annotations } = boundMarks(track, axis, width, axis.margins(chart).l);
     this.#labelRows = Math.max(this.#labelRows, rows); // it never shrinks, so lanes stay put
     const layout = { ...this.#layout(), images, shapes, annotations };
     chart.style.height = `${layout.height}px`;
-    await Plotly.react(chart, traces, layout, { ...PLOTLY_CONFIG, doubleClick: "autosize" });
+    const drawn = Plotly.react(chart, traces, layout, { ...PLOTLY_CONFIG, doubleClick: false });
     const notes = [];
     if (images.length && !track.spec.merged) notes.push("Crowded lanes show their load; zoom in for single bars.");
-    if (axis.from === 0 && axis.to === axis.chosen && track.spec.makespan > axis.to) notes.push("It goes on →");
+    if (axis.from === 0 && axis.to === axis.chosen && track.spec.finish[1] > axis.to) notes.push("It goes on →");
     this.status.textContent = notes.join(" ");
     if (first) this.#listen();
+    return drawn;
   }
 
   #layout() {
     const { track, axis } = this;
+    const [width, margins] = [this.frame.clientWidth, axis.margins(this.element)];
     const common = { zeroline: false, ticklabelstandoff: 4, tickfont: { size: 11, color: MUTED } };
     return {
-      width: this.element.clientWidth,
+      width,
       height: this.#top() + track.height + AXIS_HEIGHT,
-      margin: { ...axis.margins, t: this.#top(), b: AXIS_HEIGHT, autoexpand: false },
-      font: { family: getComputedStyle(document.body).fontFamily },
+      margin: { ...margins, t: this.#top(), b: AXIS_HEIGHT, autoexpand: false },
+      font: { family: getComputedStyle(document.body).fontFamily, color: INK },
       showlegend: false,
       hovermode: false,
       xaxis: {
         ...common,
-        range: axis.range(),
+        ...axis.settings(this.element),
         ticksuffix: ` ${axis.unit.name}`,
         exponentformat: "none",
-        gridcolor: "#1f293318",
+        gridcolor: "#8896a830",
       },
       yaxis: {
         ...common,
-        ...laneLabels(track, axis.margins.l - 10),
+        ...laneLabels(track, margins.l - 6, width < NARROW),
         range: [track.height, 0],
         fixedrange: true,
         showgrid: false,
@@ -74,20 +87,25 @@ class GanttView {
   #listen() {
     const chart = this.element;
     this.axis.listenTo(chart);
-    chart.addEventListener("mousemove", (event) => this.#hover(event));
-    for (const type of ["mouseleave", "pointerdown", "wheel"]) {
+    chart.addEventListener("pointermove", (event) => this.#hover(event.pointerType === "touch" ? null : event));
+    for (const type of ["mouseleave", "pointerdown", "wheel", "keydown"]) {
       chart.addEventListener(type, () => this.#hover(null), { passive: true });
     }
-    chart.addEventListener("click", (event) => {
-      if (!this.track.spec.merged) this.select(this.#barAt(event));
+    chart.addEventListener("pointerdown", ({ pointerType }) => {
+      this.#reach = REACH[pointerType] ?? REACH.mouse;
+      chart.focus({ preventScroll: true, focusVisible: false });
     });
-    chart.on("plotly_doubleclick", () => this.select(-1));
+    followGestures(chart, this.axis, (event) => {
+      const earlier = this.selected;
+      this.select(this.#barAt(event));
+      return () => this.select(earlier);
+    });
   }
 
   #barAt(event) {
     const { axis, element: chart } = this;
     const time = axis.timeAt(chart, event);
-    const reach = (3 * (axis.to - axis.from)) / axis.plotWidth(chart);
+    const reach = (this.#reach * (axis.to - axis.from)) / axis.plotWidth(chart);
     if (time < axis.from - reach || time > axis.to + reach) return -1;
     return this.track.barAt(time, event.clientY - chart.getBoundingClientRect().top - this.#top(), reach);
   }
@@ -108,18 +126,22 @@ class GanttView {
     if (this.#pointer === event) showTooltip(event, describer.heading(bar), describer.facts(bar));
   }
 
-  /** Shows a bar's story below the chart. -1 clears it. */
+  /** Describes a bar below the chart. Any number that is no bar, such as -1, clears the selection. */
   async select(bar) {
+    if (bar >= 0 && !this.loaded) await this.load();
+    if (this.track.spec.merged || this.track.start?.[bar] === undefined) bar = -1;
+    if (bar === this.selected) return;
+    this.selected = bar;
     const describer = bar >= 0 ? await this.#describer() : null;
-    if (!describer && !this.selection) return;
-    this.selection = null;
+    if (this.selected !== bar) return; // another was chosen while the details were unpacked
+    if (this.panel.contains(document.activeElement)) this.element.focus({ preventScroll: true });
     this.panel.hidden = !describer;
     if (describer) {
       const { lists, before } = describer.relations(bar);
-      this.selection = { bar, before };
+      this.#before = before;
       const button = (text, onclick) => element("button", { type: "button", onclick }, text);
       const actions = [button("Zoom to it", () => this.#zoomTo(bar)), button("Close", () => this.select(-1))];
-      const parts = lists.map(([title, bars]) => describer.list(title, bars, (next) => this.#follow(next)));
+      const parts = lists.map(([title, bars]) => describer.list(title, bars, (next) => this.follow(next)));
       this.panel.replaceChildren(
         element("div", { className: "actions" }, ...actions),
         describer.heading(bar),
@@ -135,7 +157,8 @@ class GanttView {
     this.axis.show(start - 8 * length, end + 4 * length);
   }
 
-  #follow(bar) {
+  /** Selects a bar, and pans to it if it is out of view. */
+  follow(bar) {
     const { axis, track } = this;
     const half = (axis.to - axis.from) / 2;
     if (track.end[bar] < axis.from || track.start[bar] > axis.to) {

@@ -5,29 +5,29 @@ const MUTED = "#5f6b7a";
 const LABEL_HEIGHT = 14; // pixels
 
 /** Thin lanes are named every so often. */
-function laneLabels(track, room) {
+function laneLabels(track, room, narrow) {
   const [tickvals, ticktext] = [[], []];
-  for (const { name, top, height } of track.lanes) {
+  for (const { labels, top, height } of track.lanes) {
     const middle = top + height / 2;
     if (middle - (tickvals.at(-1) ?? -Infinity) < LABEL_HEIGHT - 2) continue;
     tickvals.push(middle);
-    ticktext.push(plain(fitted(name, room)));
+    ticktext.push(plain(fitted(labels[narrow ? 1 : 0], room)));
   }
   return { tickvals, ticktext };
 }
 
-/** Lines at the bounds and the makespan. A label that would touch another moves up a row. */
-function boundMarks(track, axis, width) {
-  const { bounds, makespan } = track.spec;
+/** Lines at the bounds and the run's end. A label that would touch another moves up a row. */
+function boundMarks(track, axis, width, margin) {
+  const { bounds, finish } = track.spec;
   const largest = Math.max(...bounds.map(([, seconds]) => seconds));
-  const lines = [["makespan", makespan], ...bounds].sort((a, b) => b[1] - a[1]);
+  const lines = [finish, ...bounds].sort((a, b) => b[1] - a[1]);
   const placed = [];
   lines.forEach(([name, seconds]) => {
     if (seconds < axis.from || seconds > axis.to) return;
     const text = `${name} ${formatTime(seconds)}`;
     const at = ((seconds - axis.from) / (axis.to - axis.from)) * width;
     const length = textWidth(text) + 10;
-    const onLeft = at + axis.margins.l > length;
+    const onLeft = at + margin > length;
     const [left, right] = onLeft ? [at - length, at] : [at, at + length];
     const touching = placed.filter((other) => other.left < right && left < other.right);
     const row = Math.max(-1, ...touching.map((other) => other.row)) + 1;
@@ -36,7 +36,7 @@ function boundMarks(track, axis, width) {
   // The rightmost label goes on top, so that no line has to cross a label to reach its own.
   const rows = Math.max(0, ...placed.map(({ row }) => row)) + 1;
   const rise = (row) => (rows - 1 - row) * LABEL_HEIGHT;
-  const colour = ({ name, seconds }) => (name === "makespan" || seconds === largest ? INK : MUTED);
+  const colour = ({ name, seconds }) => (name === finish[0] || seconds === largest ? INK : MUTED);
   const place = ({ seconds }) => seconds / axis.unit.factor;
   return {
     rows,
@@ -47,7 +47,7 @@ function boundMarks(track, axis, width) {
       yref: "paper",
       y0: 0,
       y1: 1 + (rise(mark.row) + LABEL_HEIGHT - 3) / track.height,
-      line: { color: colour(mark), width: 1.2, dash: mark.name === "makespan" ? "solid" : "4px,3px" },
+      line: { color: colour(mark), width: 1.2, dash: mark.name === finish[0] ? "solid" : "4px,3px" },
     })),
     annotations: placed.map((mark) => ({
       text: plain(mark.text),
@@ -98,7 +98,7 @@ function criticalMarks(track, axis, width) {
   return [path, ...highlighted(track, axis, width, bars, 0.8)];
 }
 
-function selectionMarks(track, axis, width, { bar, before }) {
+function selectionMarks(track, axis, width, bar, before) {
   const pairs = before.map((earlier) => [earlier, bar]);
   return [
     { ...connections(track, axis, pairs, { width: 1, dash: "3px,2px" }), name: "selection" },

@@ -3,7 +3,7 @@
 
 const MOST_SINGLE_BARS = 14000;
 const SLICE = 2; // pixels
-const IDLE = "#f2f4f7";
+const IDLE = "#8896a81c"; // translucent, so that it suits a light page and a dark one
 
 /** Rectangles gathered into one filled path per colour, which draws far faster than Plotly's bars. */
 class Rectangles {
@@ -61,8 +61,8 @@ function coverage(track, axis, [low, high], slices) {
 }
 
 function asPixel(colour) {
-  const channels = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
-  return new Uint32Array(Uint8Array.of(...channels, 255).buffer)[0];
+  const channels = [1, 3, 5, 7].map((at) => parseInt(colour.slice(at, at + 2) || "ff", 16));
+  return new Uint32Array(Uint8Array.from(channels).buffer)[0];
 }
 
 /** Stacks each slice's colours from the bottom of the lane, so that its height shows how busy it was. */

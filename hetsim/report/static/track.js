@@ -23,7 +23,7 @@ class Track {
   constructor(spec, shared) {
     this.spec = spec;
     this.shared = shared;
-    this.lanes = spec.lanes.map(([name, group]) => ({ name, group, first: 0, last: 0 }));
+    this.lanes = spec.lanes.map(([name, group, ...labels]) => ({ name, group, labels, first: 0, last: 0 }));
     this.height = this.#placeLanes();
   }
 
@@ -120,7 +120,7 @@ class Track {
 
   /** The bar nearest to a point, within `reach` seconds, or -1. */
   barAt(time, y, reach) {
-    const lane = this.lanes.find(({ top, pitch }) => y >= top && y < top + pitch);
+    const lane = this.lanes.findLast(({ top, pitch }) => y >= top - 1 && y < top + pitch + GROUP_GAP / 2);
     if (!lane) return -1;
     const [low, high] = this.between(lane, time - reach, time + reach);
     let [best, least] = [-1, Infinity];
@@ -131,6 +131,28 @@ class Track {
       if (away <= reach && distance < least) [best, least] = [bar, distance];
     }
     return best;
+  }
+
+  middle(bar) {
+    return (this.start[bar] + this.end[bar]) / 2;
+  }
+
+  /** The first bar of the topmost lane that has any between two moments, or else the very first. */
+  firstBetween(from, to) {
+    const ranges = this.lanes.map((lane) => this.between(lane, from, to));
+    return ranges.find(([low, high]) => low < high)?.[0] ?? 0;
+  }
+
+  /** The bar nearest in time in the next lane up (-1) or down (1) that has bars. */
+  beside(bar, direction) {
+    const own = this.lanes[this.lane[bar]];
+    const lane = this.lanes[this.lane[direction < 0 ? own.first - 1 : own.last]];
+    if (!lane) return bar;
+    const time = this.middle(bar);
+    const later = Math.min(firstAbove(this.start, time, lane.first, lane.last), lane.last - 1);
+    const earlier = Math.max(later - 1, lane.first);
+    const away = (other) => Math.max(this.start[other] - time, time - this.end[other], 0);
+    return away(earlier) <= away(later) ? earlier : later;
   }
 
   /** The bar of each step and the first bar of each copy; directives have none. */

@@ -12,6 +12,7 @@ from hetsim.core import units
 from hetsim.core.errors import InputError
 from hetsim.core.timeline import Floats
 from hetsim.report.blocks import Chart
+from hetsim.report.names import common_start, labels
 from hetsim.report.style import (
     INK,
     MUTED,
@@ -24,14 +25,14 @@ from hetsim.report.style import (
     unit_axis,
 )
 from hetsim.report.sweep.tables import change
-from hetsim.report.text import duration, label, plain, time_unit
+from hetsim.report.text import duration, plain, time_unit
 
 _MOST_TICKS = 24
 _MOST_WRITTEN = (8, 24)  # columns and rows of a heat map whose cells hold text
 _WIDE = 8  # values that span this factor get a logarithmic axis
 _ORDERED = (Role.CHOICE, Role.CONDITION)  # lines join the values of such an axis
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "cross")
-_SHADES = ((0, "#f4f9fd"), (0.5, "#b5d6ec"), (1, "#5ba3d0"))  # dark text is legible on all
+_SHADES = ((0, "rgba(60, 140, 200, 0.06)"), (1, "rgba(60, 140, 200, 0.7)"))  # for light and dark
 
 
 def curve(result: SweepResult, number: int) -> Chart:
@@ -48,11 +49,11 @@ def curve(result: SweepResult, number: int) -> Chart:
     averaged = [n for n in result.varied(Role.WORKLOAD, Role.CONDITION, Role.SEED) if n != number]
     spread = bool(averaged) and all(result.dimensions[n].role is Role.SEED for n in averaged)
     traces = []
-    for n, (name, colour) in enumerate(colours_by_rank(schedulers).items()):
+    for n, (name, colour) in enumerate(colours_by_rank(labels(schedulers, 32)).items()):
         y, cases = means[n, order] / unit.factor, times[n, order] / unit.factor
         trace: Spec = {
             "type": "scatter",
-            "name": label(name, 32),
+            "name": name,
             "x": x[order].tolist(),
             "y": y.tolist(),
             "mode": "lines+markers" if numbers and dimension.role in _ORDERED else "markers",
@@ -91,7 +92,7 @@ def heat_map(result: SweepResult, one: int, other: int) -> Chart:
     means = geometric_mean(result.through_best(result.times, free))
     lows, highs = _ranges(result, free)
     best = np.fmin.reduce(means, axis=-1)
-    names = result.dimensions[last].labels
+    names = labels(result.dimensions[last].labels, 14)
 
     def text(row: int, column: int, written: bool) -> str:
         at = row, column, int(np.nanargmin(means[row, column]))
@@ -99,9 +100,9 @@ def heat_map(result: SweepResult, one: int, other: int) -> Chart:
         if len(names) == 1:
             return time
         if not written:  # A map that large would take long to test cell by cell.
-            return f"{time}<br>shortest under {label(names[at[2]])}"
+            return f"{time}<br>shortest under {names[at[2]]}"
         won = _best_schedulers(result, {rows: row, columns: column})
-        return f"{time}<br>{label(names[at[2]], 12) if len(won) == 1 else f'{len(won)} joint best'}"
+        return f"{time}<br>{names[at[2]] if len(won) == 1 else f'{len(won)} joint best'}"
 
     # Workloads differ in size, so each is shaded against its own best.
     within = tuple(
@@ -110,7 +111,7 @@ def heat_map(result: SweepResult, one: int, other: int) -> Chart:
     ratios = best / np.fmin.reduce(best, axis=within or None, keepdims=True)
     chart = _shaded(ratios, text, result.dimensions[rows], result.dimensions[columns])
     title = f"{result.dimensions[rows].title} against {result.dimensions[columns].title}"
-    return Chart(chart, title, _held(result, [rows, columns, last]))
+    return Chart(chart, title, _held(result, free), _least_width(result.shape[columns]))
 
 
 def scheduler_map(result: SweepResult, number: int) -> Chart:
@@ -128,7 +129,12 @@ def scheduler_map(result: SweepResult, number: int) -> Chart:
 
     chart = _shaded(ratios, text, result.dimensions[number], result.dimensions[last])
     note = f"Shaded against the best in each row. {_held(result, [number, last])}"
-    return Chart(chart, f"{result.dimensions[number].title} against scheduler", note.strip())
+    return Chart(
+        chart,
+        f"{result.dimensions[number].title} against scheduler",
+        note.strip(),
+        _least_width(result.shape[last]),
+    )
 
 
 def pairs_chart(pairs: Sequence[Pair]) -> Chart:
@@ -224,15 +230,18 @@ def _shaded(
     return figure([trace], 80 + pixels, xaxis=xaxis, yaxis=yaxis)
 
 
+def _least_width(columns: int) -> int:
+    """Pixels that a heat map needs for the text in its cells."""
+    return 180 + 72 * columns if columns <= _MOST_WRITTEN[0] else 0
+
+
 def _ticked(dimension: Dimension, x: Floats) -> Spec:
     shown = np.argsort(x, kind="stable")[:: math.ceil(len(x) / _MOST_TICKS)].tolist()
-    labels = dimension.labels
-    if dimension.role is Role.WORKLOAD:  # the folder that they share says nothing
-        while (folder := "".join(labels[0].partition("/")[:2])).endswith("/") and all(
-            each.startswith(folder) for each in labels
-        ):
-            labels = [each.removeprefix(folder) for each in labels]
-    texts = [label(labels[n]) for n in shown]
+    names = dimension.labels
+    if dimension.role is Role.WORKLOAD:  # The folder that they share says nothing.
+        folder = common_start(names).rfind("/") + 1
+        names = [name[folder:] for name in names]
+    texts = labels(names[n] for n in shown)
     return axis(tickvals=x[shown].tolist(), ticktext=texts, title=_title(dimension.title))
 
 
@@ -244,7 +253,7 @@ def _round_numbers(low: float, high: float) -> list[float]:
 
 
 def _title(text: str, most: int = 48) -> Spec:
-    return {"text": label(text, most), "font": {"size": 12, "color": MUTED}, "standoff": 8}
+    return {"text": labels([text], most)[0], "font": {"size": 12, "color": MUTED}, "standoff": 8}
 
 
 def _numbers(dimension: Dimension) -> list[float]:

@@ -20,11 +20,6 @@ def change(ratio: float) -> str:
     return f"{ratio - 1:+.1%}" if abs(ratio - 1) >= 0.0005 else "0%"
 
 
-def ranking_rows(result: SweepResult, most: int) -> tuple[list[str], list[list[str]]]:
-    table = ranking_table(result, most)
-    return list(table.headings), [[str(cell) for cell in row] for row in table.rows]
-
-
 def ranking_table(result: SweepResult, most: int = _MOST_ROWS) -> Table:
     """The fastest configurations, for the terminal as well as the page."""
     ranking, best = result.ranking, result.best

@@ -11,8 +11,9 @@ from hetsim.analysis.columns import ESTIMATED, owners, step_nodes
 from hetsim.analysis.result import Run
 from hetsim.core.program import MODE_NAMES, Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
-from hetsim.report.blocks import Track
-from hetsim.report.style import CAUSE_COLOURS, OTHER, TIME_MARGINS, Spec, codelet_colours
+from hetsim.report.blocks import Cell, Track
+from hetsim.report.names import shortened
+from hetsim.report.style import CAUSE_COLOURS, NARROW_NAME, OTHER, TIME_MARGINS, Spec
 from hetsim.report.text import Unit, counted, duration, time_unit
 from hetsim.report.timeline.lanes import Bars, Lanes, lay_out, merge
 from hetsim.report.timeline.packing import pack
@@ -20,6 +21,7 @@ from hetsim.report.timeline.packing import pack
 ROOM = 12_500_000  # characters of packed data; with Plotly itself, a page stays under 20 MB
 _MERGED_BARS = 40_000  # lanes times slices, where single tasks do not fit
 _MOST_OPEN_LANES = 250
+_LANE_NAME, _LEGEND_NAME = 21, 32  # characters
 _LEAST_SIZE = 2  # characters per bar or step; packing is not tried where even this would not fit
 
 
@@ -35,8 +37,7 @@ class PackedTrack:
 @dataclass(frozen=True)
 class PackedGantts:
     tracks: list[PackedTrack]
-    codelets: list[tuple[str, str, bool]]  # name, colour, and whether its time is an estimate
-    causes: list[tuple[str, str]]
+    legend: dict[str, list[Cell]]  # by the title of each group
     spec: Spec
 
     @property
@@ -72,12 +73,13 @@ class Packer:
         self.blobs: dict[str, int] = {}
         self._room = room
 
-    def add(self, tracks: Sequence[Track], first: int = 0) -> PackedGantts:
+    def add(
+        self, tracks: Sequence[Track], colours: Mapping[str, str], first: int = 0
+    ) -> PackedGantts:
         """Track `first` has the first claim on the room; the others get bars before details."""
         timelines = [track.timeline for track in tracks]
         span, unit = shared_span(timelines), shared_unit(timelines)
         tick = 10.0 ** (math.floor(math.log10(span)) - 8)
-        colours = codelet_colours(timelines)
         layouts = [lay_out(timeline) for timeline in timelines]
         single = [self._single_bars(lanes.bars, tick) for lanes in layouts]
         least = list(single)
@@ -97,16 +99,21 @@ class Packer:
             for n in group:
                 if not specs[n]["merged"]:
                     specs[n]["details"] = self._keep_details(timelines[n], tick)
+        used = [cause for cause in Cause if any(cause in lanes.causes for lanes in layouts)]
+        legend = {
+            "": _codelet_legend(timelines, colours),
+            "Copies": [Cell(cause.label, colour=CAUSE_COLOURS[cause]) for cause in used],
+        }
         return PackedGantts(
             [_captioned(track, specs[n]) for n, track in enumerate(tracks)],
-            _codelet_legend(timelines, colours),
-            [(c.label, CAUSE_COLOURS[c]) for c in Cause if any(c in x.causes for x in layouts)],
+            legend,
             {
                 "span": span,
                 "tick": tick,
                 "unit": {"factor": unit.factor, "name": unit.name},
                 "margins": TIME_MARGINS,
                 "causes": [[cause.label, CAUSE_COLOURS[cause]] for cause in Cause],
+                "legend": [[key.text, key.colour] for keys in legend.values() for key in keys],
                 "modes": MODE_NAMES,
                 "actions": [action.name.lower() for action in Action],
                 "estimated": ESTIMATED,
@@ -146,15 +153,17 @@ def _merged(lanes: Lanes, span: float, colours: Mapping[str, str], tracks: int) 
 
 def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
     timeline = track.timeline
+    names, groups = [lane.name for lane in lanes.lanes], [lane.group for lane in lanes.lanes]
+    wide, narrow = shortened(names, _LANE_NAME), shortened(names, NARROW_NAME)
     return {
-        "lanes": [[lane.name, lane.group] for lane in lanes.lanes],
+        "lanes": list(zip(names, groups, wide, narrow, strict=True)),
         "codelets": lanes.codelets,
         "colours": [colours.get(codelet, OTHER) for codelet in lanes.codelets],
         "grey": OTHER,
         "nodes": [node.name for node in timeline.nodes],
         "workerNodes": [worker.node for worker in timeline.workers],
         "cpusUsed": timeline.tasks_on()["cpu"] > 0,
-        "makespan": timeline.makespan,
+        "finish": ["makespan", timeline.makespan],
         "span": shared_span([timeline]),
         "bounds": [[name, seconds] for name, seconds in track.bounds.items() if seconds > 0],
         "critical": pack({"steps": np.array(track.critical_path, dtype=np.int64)}),
@@ -176,16 +185,15 @@ def _captioned(track: Track, spec: Spec) -> PackedTrack:
     return PackedTrack(track, track.label or timeline.scheduler, summary, limitation, spec)
 
 
-def _codelet_legend(
-    timelines: Sequence[Timeline], colours: Mapping[str, str]
-) -> list[tuple[str, str, bool]]:
+def _codelet_legend(timelines: Sequence[Timeline], colours: Mapping[str, str]) -> list[Cell]:
     estimated = {codelet for timeline in timelines for codelet, _, _ in Run(timeline).estimates}
-    legend = [(name, c, name in estimated) for name, c in colours.items() if c != OTHER]
-    grey = [name for name, colour in colours.items() if colour == OTHER]
-    if grey:
-        name = grey[0] if len(grey) == 1 else f"{len(grey):,} other codelets"
-        legend.append((name, OTHER, not estimated.isdisjoint(grey)))
-    return legend
+    groups = {name: [name] for name, colour in colours.items() if colour != OTHER}
+    if grey := [name for name, colour in colours.items() if colour == OTHER]:
+        groups[grey[0] if len(grey) == 1 else f"{len(grey):,} other codelets"] = grey
+    return [
+        Cell(short, None, colours[own[0]], "" if estimated.isdisjoint(own) else "estimate", name)
+        for short, (name, own) in zip(shortened(groups, _LEGEND_NAME), groups.items(), strict=True)
+    ]
 
 
 def _ticks(seconds: Floats, tick: float) -> Ints:

@@ -6,8 +6,9 @@ import numpy as np
 
 from hetsim.core.timeline import Cause, Timeline
 from hetsim.report.blocks import Chart, Track
+from hetsim.report.names import labels
 from hetsim.report.style import CAUSE_COLOURS, INK, MUTED, OTHER, figure, rows_axis, unit_axis
-from hetsim.report.text import Unit, duration, label, plain
+from hetsim.report.text import Unit, duration, plain
 from hetsim.report.timeline.gantt import shared_span
 from hetsim.report.timeline.lanes import Bars, lay_out, merge
 
@@ -24,6 +25,7 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
         bars = merge(bars, shared_span([timeline]), slices)
         title += f", merged into {slices} slices of time"
     is_copy = bars.lane >= len(timeline.workers)
+    short = dict(zip(lanes.codelets, labels(lanes.codelets), strict=True))
     codelets = {n: (name, colours.get(name, OTHER)) for n, name in enumerate(lanes.codelets)}
     causes = {int(cause): (cause.label, CAUSE_COLOURS[cause]) for cause in Cause}
     traces = []
@@ -35,7 +37,7 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
             trace = {
                 "type": "bar",
                 "orientation": "h",
-                "name": label(name),
+                "name": short.get(name, name),
                 "base": bars.start[chosen] / unit.factor,
                 "x": (bars.end[chosen] - bars.start[chosen]) / unit.factor,
                 "y": bars.lane[chosen],

@@ -8,16 +8,26 @@ from hetsim.analysis import series
 from hetsim.analysis.series import Series
 from hetsim.core.timeline import Timeline
 from hetsim.report.blocks import Chart
-from hetsim.report.style import MUTED, TIME_MARGINS, Spec, axis, figure, rows_axis, unit_axis
-from hetsim.report.text import Unit, arrows, decimal_unit, duration, label, memory_unit, plain
+from hetsim.report.names import labels
+from hetsim.report.style import (
+    INK,
+    MUTED,
+    SLATE,
+    TIME_MARGINS,
+    Spec,
+    axis,
+    figure,
+    rows_axis,
+    unit_axis,
+)
+from hetsim.report.text import Unit, arrows, decimal_unit, duration, memory_unit, plain
 from hetsim.report.timeline.signals import Sampler, Signal
 
-_LINE = "#56708f"
-_FILL = "#56708f40"
+_FILL = f"{SLATE}40"
 _MOST_LINKS = 16
 _ROW_FILL = 0.84  # the share of a link's row that a full load fills
 # The GPUs' curves share one hue, since colours stand for codelets.
-_SHADES = ("#22384f", "#5f86b0", "#9fb4c9")
+_SHADES = (INK, SLATE, "#9fb4c9")
 _DASHES = ("solid", "dot", "dash")
 
 
@@ -57,7 +67,7 @@ def _panel(traces: Sequence[Spec], height: int, unit: Unit, yaxis: Spec, **layou
 
 
 def _area(points: Spec, hover: str, width: float = 1) -> Spec:
-    line = {"shape": "hv", "color": _LINE, "width": width}
+    line = {"shape": "hv", "color": SLATE, "width": width}
     look = {"mode": "lines", "line": line, "fill": "tozeroy", "fillcolor": _FILL}
     return points | look | {"hovertemplate": f"{hover}<extra></extra>"}
 
@@ -90,11 +100,9 @@ def _memory(used: Mapping[str, Series], capacities: Mapping[str, int], sampler: 
     unit = memory_unit(peak)
     signals = [Signal(values, 1 / unit.factor, peaks=True) for values in used.values()]
     traces = []
-    for n, name in enumerate(used):
+    for n, name in enumerate(labels(used, 12)):
         line = {"shape": "hv", "width": 1.5, "color": _SHADES[n % 3], "dash": _DASHES[n // 3 % 3]}
-        traces.append(
-            sampler.trace(signals[n]) | {"name": label(name, 12), "mode": "lines", "line": line}
-        )
+        traces.append(sampler.trace(signals[n]) | {"name": name, "mode": "lines", "line": line})
     limits = sorted({capacities[name] for name in used} - {0})
     # A far limit would flatten the curves.
     near = [limit / unit.factor for limit in limits if limit <= 2 * peak]
@@ -125,8 +133,8 @@ def _link_load(loads: Mapping[str, Series], sampler: Sampler) -> Chart:
     signals = [
         Signal(loads[name], -_ROW_FILL, row + _ROW_FILL / 2) for row, name in enumerate(shown)
     ]
-    rule = {"mode": "lines", "line": {"color": "#ccd3db", "width": 1}, "hoverinfo": "skip"}
-    filled = {"fill": "tonexty", "fillcolor": "#56708fa0"}
+    rule = {"mode": "lines", "line": {"color": "#8896a870", "width": 1}, "hoverinfo": "skip"}
+    filled = {"fill": "tonexty", "fillcolor": f"{SLATE}a0"}
     traces = []
     for name, signal in zip(names, signals, strict=True):
         load = _area(sampler.trace(signal), "%{meta}: %{customdata:.0%}", width=0)

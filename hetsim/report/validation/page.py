@@ -1,5 +1,6 @@
 """The report of a validation: predicted and real runs together, and what explains the gap."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,10 +19,15 @@ from hetsim.report.blocks import (
     Table,
 )
 from hetsim.report.page import inputs_section, write_page
-from hetsim.report.style import INK, PALETTE, figure, rows_axis, unit_axis
+from hetsim.report.style import INK, SLATE, codelet_colours, figure, rows_axis, unit_axis
 from hetsim.report.text import counted, duration, time_unit
 from hetsim.report.timeline.gantt import track
 
+_COLUMNS_NOTE = (
+    "Spread is the range of the real runs over their median. The residual is the relative error "
+    "of the numbers that the real runs computed: it shows that their results are right, and says "
+    "nothing about the prediction."
+)
 _PATH_PARTS = {
     "compute": "Kernels on the path",
     "data": "Waiting for data",
@@ -37,11 +43,12 @@ def write_validation_page(validation: Validation, path: str | Path) -> None:
     if validation.warnings:
         summary.append(Notice("Warnings", validation.warnings))
     summary += [_makespan_chart(validation), _makespan_table(validation), _placement(validation)]
+    colours = codelet_colours(run.timeline for c in comparisons for run in (c.predicted, c.typical))
     sections = [
         Section("Summary", summary),
         Section(
             "Timelines",
-            [PerChoice([[_gantts(each)] for each in comparisons])],
+            [PerChoice([[_gantts(each, colours)] for each in comparisons])],
             "The real run is the one nearest to the median. Drag to zoom both charts.",
         ),
         Section("The gap", [PerChoice([[_differences(c), _path_table(c)] for c in comparisons])]),
@@ -65,7 +72,7 @@ def _makespan_chart(validation: Validation) -> Chart:
         "x": [each.predicted.makespan / unit.factor for each in comparisons],
         "y": list(range(len(comparisons))),
         "width": 0.55,
-        "marker": {"color": PALETTE[4]},
+        "marker": {"color": SLATE},
         "hovertemplate": hover,
     }
     real = {
@@ -99,7 +106,7 @@ def _makespan_table(validation: Validation) -> Table:
             ]
         )
     headings = ["Scheduler", "Predicted", "Real median", "Error", "Spread", "Residual"]
-    return Table(headings, rows, note="Spread is the range of the real runs over their median.")
+    return Table(headings, rows, note=_COLUMNS_NOTE)
 
 
 def _placement(validation: Validation) -> Table:
@@ -113,9 +120,10 @@ def _placement(validation: Validation) -> Table:
     return Table(headings, rows, "Tasks and bytes", text_columns=2)
 
 
-def _gantts(each: Comparison) -> Gantts:
+def _gantts(each: Comparison, colours: Mapping[str, str]) -> Gantts:
     runs = {"predicted": each.predicted, "real": each.typical}
-    return Gantts([replace(track(run), label=f"{run.scheduler}, {n}") for n, run in runs.items()])
+    tracks = [replace(track(run), label=f"{run.scheduler}, {n}") for n, run in runs.items()]
+    return Gantts(tracks, colours)
 
 
 def _differences(each: Comparison) -> Table:

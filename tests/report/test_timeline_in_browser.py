@@ -1,33 +1,19 @@
-"""The pages as a reader meets them, in Chromium without WebGL."""
+"""The timeline under the mouse, the keys and fingers, in Chromium without WebGL."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from hetsim.analysis.result import Result, Run
 from hetsim.core.graph import TaskGraph
-from hetsim.core.models import Measurement, Model, ModelSet
-from hetsim.core.platform import Gpu, Host, Link, Platform
-from hetsim.core.scenario import Scenario, SchedulerChoice
+from hetsim.core.scenario import Scenario
 from hetsim.report.blocks import Gantts, Page, Section, Track
-from hetsim.report.calibration.page import write_calibration_page
 from hetsim.report.page import render_page, write_page
 from hetsim.report.run.page import write_report
 from hetsim.report.timeline.packing import pack
 from hetsim.study.run import run_scenario
-from tests.report.browser import chromium, layout_faults, opened, settle
-from tests.report.cases import machine, random_result, round_trip
-
-MARKUP = "</script><img src=x onerror=alert(1)>"
-BOLD = "<b>x</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+from tests.report.browser import assert_no_markup, layout_faults, opened, settle, swipe
+from tests.report.cases import BOLD, MARKUP, machine, marked_up_result, random_result, round_trip
 
 
 class Gantt:
@@ -73,44 +59,118 @@ class Gantt:
         return self.chart.locator("image").count() > 0
 
 
-def test_hover_click_toggle_and_zoom(browser, tmp_path):
-    write_report(round_trip(), tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html") as page:
-        gantt = Gantt(page)
-        assert gantt.bars() == 6  # four tasks and two copies
-        words = gantt.hover("gpu0", 25).split("\n")
-        assert words[0] == "scale-it"
-        facts = dict(zip(words[1::2], words[2::2], strict=True))
-        assert (facts["Start"], facts["Duration"], facts["Read-write"]) == ("20 ms", "10 ms", "a")
-        assert "100 MB" in gantt.hover("host → gpu0", 15)
+@pytest.fixture(scope="module")
+def round_trip_page(browser, tmp_path_factory):
+    path = tmp_path_factory.mktemp("timeline") / "report.html"
+    write_report(round_trip(), path)
+    with opened(browser, path, has_touch=True) as page:
+        yield page
 
-        selection = gantt.click("gpu0", 25)
-        predecessors, copies = selection.locator("ul").all_inner_texts()
-        assert predecessors.split() == ["fill-it", "on", "cpu0,", "until", "10", "ms"]
-        assert copies.strip() == "a 100 MB, host → gpu0, until 20 ms"
-        selection.get_by_role("button", name="fill-it").click()
-        page.wait_for_selector(".selection h3:text('fill-it')")
-        page.keyboard.press("Escape")
-        page.wait_for_selector(".chosen .selection", state="hidden")
 
-        path = "c => c.data.find(t => t.name == 'critical path')?.x.filter(x => x !== null)"
-        assert gantt.chart.evaluate(path) is None
-        page.check("input.critical")
-        settle(page)
-        assert gantt.chart.evaluate(path) == pytest.approx([10, 20, 30, 40])
+@pytest.fixture
+def page(round_trip_page):
+    """An address that says nothing else puts the zoom and the selection back."""
+    round_trip_page.evaluate("location.hash = 'section=timeline'")
+    settle(round_trip_page)
+    return round_trip_page
 
-        gantt.drag("gpu0", 12, 28)
-        ranges = page.locator(".gantts .js-plotly-plot").evaluate_all(
-            "charts => charts.map(chart => chart.layout.xaxis.range)"
-        )
-        assert len(ranges) >= 4
-        assert ranges == [pytest.approx([12, 28], abs=0.2)] * len(ranges)
-        # 100 MB cross a 10 GB/s link from 10 to 20 ms, which fills it.
-        load = page.locator(".chosen .chart").last.evaluate("chart => chart.data[1]")
-        assert (load["x"][1], load["customdata"][:2]) == (pytest.approx(20), [1, 0])
-        page.click("[data-move=all]")
-        settle(page)
-        assert gantt.range() == pytest.approx([0, 45], abs=0.3)
+
+def _selected(page):
+    settle(page)
+    return page.locator(".selection:not([hidden]) h3").all_inner_texts()
+
+
+def test_hover_click_toggle_and_zoom(page):
+    gantt = Gantt(page)
+    assert gantt.bars() == 6  # four tasks and two copies
+    words = gantt.hover("gpu0", 25).split("\n")
+    assert words[0] == "scale-it"
+    facts = dict(zip(words[1::2], words[2::2], strict=True))
+    assert (facts["Start"], facts["Duration"], facts["Read-write"]) == ("20 ms", "10 ms", "a")
+    assert "100 MB" in gantt.hover("host → gpu0", 15)
+
+    selection = gantt.click("gpu0", 25)
+    predecessors, copies = selection.locator("ul").all_inner_texts()
+    assert predecessors.split() == ["fill-it", "on", "cpu0,", "until", "10", "ms"]
+    assert copies.strip() == "a 100 MB, host → gpu0, until 20 ms"
+    selection.get_by_role("button", name="fill-it").click()
+    page.wait_for_selector(".selection h3:text('fill-it')")
+    page.keyboard.press("Escape")
+    page.wait_for_selector(".chosen .selection", state="hidden")
+
+    path = "c => c.data.find(t => t.name == 'critical path')?.x.filter(x => x !== null)"
+    assert gantt.chart.evaluate(path) is None
+    page.check("input.critical")
+    settle(page)
+    assert gantt.chart.evaluate(path) == pytest.approx([10, 20, 30, 40])
+
+    gantt.drag("gpu0", 12, 28)
+    ranges = page.locator(".gantts .js-plotly-plot").evaluate_all(
+        "charts => charts.map(chart => chart.layout.xaxis.range)"
+    )
+    assert len(ranges) >= 4
+    assert ranges == [pytest.approx([12, 28], abs=0.2)] * len(ranges)
+    # 100 MB cross a 10 GB/s link from 10 to 20 ms, which fills it.
+    load = page.locator(".chosen .chart").last.evaluate("chart => chart.data[1]")
+    assert (load["x"][1], load["customdata"][:2]) == (pytest.approx(20), [1, 0])
+    page.click("[data-move=all]")
+    settle(page)
+    assert gantt.range() == pytest.approx([0, 45], abs=0.3)
+
+
+def test_every_bar_can_be_reached_by_keyboard(page):
+    gantt = Gantt(page)
+    page.get_by_role("button", name="Save Timeline of dmda as SVG").focus()
+    page.keyboard.press("Tab")
+    assert gantt.chart.evaluate("c => getComputedStyle(c, '::after').borderTopWidth") == "2px"
+    visited = []
+    for key in ("ArrowRight", "ArrowDown", "Home", "ArrowRight", "End", "ArrowDown", "ArrowDown"):
+        page.keyboard.press(key)
+        visited += _selected(page)
+    assert visited == ["scale-it", "aside#2", "fill-it", "aside#2", "sum#3", "a", "a"]
+    page.keyboard.press("+")
+    settle(page)
+    start, end = gantt.range()
+    assert end - start == pytest.approx(15, abs=0.2)
+    assert start < 35 < end
+    page.keyboard.press("-")
+    page.keyboard.press("Escape")
+    assert (_selected(page), gantt.range()) == ([], pytest.approx([0, 45], abs=0.3))
+
+
+def test_a_double_click_zooms_and_selects_nothing(page):
+    gantt = Gantt(page)
+    for expected in ([25 - 25 / 4, 25 + 20 / 4], [0, 45]):
+        page.mouse.dblclick(*gantt.point("gpu0", 25))
+        page.wait_for_timeout(300)  # A single click would have selected the task by now.
+        assert (_selected(page), gantt.range()) == ([], pytest.approx(expected, abs=0.3))
+    assert page.evaluate("String(getSelection())") == ""
+
+
+def test_fingers_select_zoom_and_pan(page):
+    gantt = Gantt(page)
+    at = {time: gantt.point("cpu0", time) for time in (10, 15, 20, 25, 30)}
+    swipe(page, (at[15], at[10]), (at[25], at[30]))
+    assert gantt.range() == pytest.approx([10, 32.6], abs=0.3)
+    swipe(page, (at[30], at[20]))
+    assert gantt.range() == pytest.approx([15, 37.6], abs=0.3)
+    page.touchscreen.tap(*gantt.point("gpu0", 25))
+    page.wait_for_selector(".selection h3:text('scale-it')")
+
+
+def test_the_address_keeps_the_zoom_and_the_selection(page):
+    gantt = Gantt(page)
+    gantt.drag("cpu0", 12, 28)
+    gantt.click("gpu0", 25)
+    page.click(".menu a:text('Profile')")
+    settle(page)
+    page.reload()
+    assert (_selected(page), gantt.range()) == (["scale-it"], pytest.approx([12, 28], abs=0.2))
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save Timeline of dmda as SVG").click()
+    assert all(f">{name}<" in download.value.path().read_text() for name in ("gpu0", "scale"))
+    page.evaluate("location.hash = 'zoom=9_x&selected=0.999&selected=7.0&scheduler=none'")
+    assert (_selected(page), gantt.range()) == ([], pytest.approx([0, 45], abs=0.3))
 
 
 def test_choosing_a_scheduler_changes_every_section(browser, tmp_path):
@@ -129,23 +189,18 @@ def test_choosing_a_scheduler_changes_every_section(browser, tmp_path):
         page.uncheck("input.series")
         assert not page.locator(".chosen .panels").is_visible()
         page.check("input.series")
-        _check_layout_at_both_widths(page)
 
 
 def test_nothing_overlaps_with_64_workers_and_100_codelets(browser, tmp_path):
     write_report(random_result(tasks=500, cpus=56, gpus=8, codelets=100), tmp_path / "report.html")
     with opened(browser, tmp_path / "report.html") as page:
         assert "other codelets" in page.inner_text(".toolbar")
-        _check_layout_at_both_widths(page)
+        for width in (1400, 390):
+            page.set_viewport_size({"width": width, "height": 1000})
+            settle(page)
+            assert layout_faults(page) == []
         page.evaluate("document.querySelector('.ytick text').textContent = 'wide '.repeat(60)")
         assert layout_faults(page), "the check must notice a planted fault"
-
-
-def _check_layout_at_both_widths(page):
-    for width in (1400, 800):
-        page.set_viewport_size({"width": width, "height": 1000})
-        settle(page)
-        assert layout_faults(page) == []
 
 
 def _chain(count):
@@ -170,7 +225,7 @@ def test_a_crowded_lane_is_aggregated_until_zoomed(browser, tmp_path):
 
 def test_a_page_without_room_says_what_it_left_out(browser, tmp_path):
     timeline = random_result(tasks=1500, cpus=2, gpus=0).best.timeline
-    page = Page("Tight", "", [Section("Both", [Gantts([Track(timeline)])])])
+    page = Page("Tight", "", [Section("Both", [Gantts([Track(timeline)], {})])])
     (tmp_path / "page.html").write_text(render_page(page, room=0), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as shown:
         assert "merged into slices of time" in shown.inner_text(".track")
@@ -184,7 +239,7 @@ def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
     instant.add_task("nothing", time={"cpu": 0})
     results = [run_scenario(Scenario(platform=machine(cpus=1, gpus=0), graph=instant)), _chain(1)]
     tracks = [Track(result.best.timeline, f"run {n}") for n, result in enumerate(results)]
-    write_page(Page("Two", "", [Section("Both", [Gantts(tracks)])]), tmp_path / "page.html")
+    write_page(Page("Two", "", [Section("Both", [Gantts(tracks, {})])]), tmp_path / "page.html")
     with opened(browser, tmp_path / "page.html") as page:
         first, second = Gantt(page, ".gantt >> nth=0"), Gantt(page, ".gantt >> nth=1")
         assert (first.bars(), second.bars()) == (1, 1)
@@ -197,53 +252,19 @@ def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
         columns = {str(b): [rng.randint(-(2**b), 2**b) for _ in range(50)] for b in range(0, 51, 5)}
         columns |= {"rising": list(range(10**9, 10**9 + 50)), "zeros": [0, 0], "none": []}
         packed = pack({name: np.array(column, dtype=np.int64) for name, column in columns.items()})
-        decoder = page.locator("script[type=module]").text_content().split("// Draws charts")[0]
+        decoder = page.locator("script[type=module]").text_content().split("// Saves a chart")[0]
         read = f"""async (packed) => {{ {decoder}
             return Object.entries(await unpack(packed)).map(([name, c]) => [name, [...c]]); }}"""
         assert dict(page.evaluate(read, packed)) == columns
 
 
-def _hostile_platform():
-    rows = tuple(Measurement(size=10**n, mean=1e-6 * n, shape=BOLD, dtype=BOLD) for n in (3, 4, 5))
-    return Platform(
-        name=MARKUP,
-        hosts=(Host(name="=1+1", kind="<i>k</i>", memory=0, workers=1, source=MARKUP),),
-        gpus=(Gpu(name=BOLD, kind=MARKUP, memory=2**30),),
-        links=(Link(start="=1+1", end=BOLD, bandwidth=1e10, source=MARKUP),),
-        models=ModelSet(Model(codelet=BOLD, device=d, history=rows) for d in ("cpu", BOLD)),
-    )
-
-
-def _assert_no_markup(page):
-    assert page.locator("img, main b, svg a, #tooltip b").count() == 0
-    # Plotly turns a tag into a styled tspan, and the tag itself would be gone from the text.
-    texts = page.locator("svg tspan[style]").all_text_contents()
-    assert not {"x", "k"} & set(texts)
-
-
-def _plotly_hover(page, chart):
-    chart.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
-    return chart.locator(".hoverlayer .hovertext").first.text_content()
-
-
-def test_names_stay_text_in_a_report(browser, tmp_path):
-    graph = TaskGraph(MARKUP)
-    for name in (MARKUP, "=1+1"):
-        graph.add_data(name, "100 MB")
-    graph.add_task(BOLD, reads=[MARKUP], writes=["=1+1"], time={"gpu": "10 ms"}, name=MARKUP)
-    graph.add_task(MARKUP, reads=["=1+1"], time={"gpu": "10 ms"}, name="=1+1")
-    schedulers = (SchedulerChoice("eager", label=BOLD),)
-    scenario = Scenario(platform=_hostile_platform(), graph=graph, schedulers=schedulers)
-    result = run_scenario(scenario, what_if=True)
-    twin = Run(replace(result.best.timeline, scheduler=MARKUP))
-    both = Result(MARKUP, (*result.runs, twin), result.what_ifs, (MARKUP,), {BOLD: MARKUP})
-    write_report(replace(both, links=result.links), tmp_path / "report.html")
+def test_names_stay_text_under_the_pointer(browser, tmp_path):
+    write_report(marked_up_result(), tmp_path / "report.html")
     with opened(browser, tmp_path / "report.html") as page:
-        assert page.inner_text("h1") == MARKUP
         assert BOLD in page.inner_text(".toolbar")
         comparison = page.locator("#summary .chart")
-        assert BOLD in comparison.locator(".ytick").all_text_contents()
-        assert BOLD in _plotly_hover(page, comparison)
+        comparison.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
+        assert BOLD in comparison.locator(".hoverlayer .hovertext").first.text_content()
         assert BOLD in page.locator(".chosen .legendtext").all_text_contents()
         gantt = Gantt(page)
         assert gantt.hover(BOLD, 15).startswith(MARKUP)
@@ -251,14 +272,4 @@ def test_names_stay_text_in_a_report(browser, tmp_path):
         selection = gantt.click(BOLD, 25)
         assert selection.locator("h3").inner_text() == "=1+1"
         assert selection.locator("li button").all_inner_texts() == [MARKUP]
-        _assert_no_markup(page)
-
-
-def test_names_stay_text_in_a_calibration_page(browser, tmp_path):
-    write_calibration_page(_hostile_platform(), tmp_path / "page.html")
-    with opened(browser, tmp_path / "page.html") as page:
-        assert page.inner_text("h1") == MARKUP
-        assert page.locator(".js-plotly-plot").count() == 5
-        assert BOLD in page.locator("#summary .legendtext").all_text_contents()
-        assert BOLD in _plotly_hover(page, page.locator("#summary .chart"))
-        _assert_no_markup(page)
+        assert_no_markup(page)

@@ -1,0 +1,144 @@
+"""What every kind of page must do. Each is opened once, and has names that look like markup."""
+
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+from hetsim.analysis.validation import Comparison, Validation
+from hetsim.report.calibration.page import write_calibration_page
+from hetsim.report.run.page import write_report
+from hetsim.report.sweep.page import write_sweep_page
+from hetsim.report.validation.page import write_validation_page
+from hetsim.study.comparison import side_by_side
+from tests.report.browser import assert_no_markup, layout_faults, opened, settle, swipe
+from tests.report.cases import (
+    FAILED,
+    MARKUP,
+    dimension,
+    marked_up_platform,
+    marked_up_result,
+    sweep_of,
+)
+
+
+def _run(path):
+    write_report(marked_up_result(schedulers=2, what_if=True), path)
+
+
+def _comparison(path):
+    results = [marked_up_result(), marked_up_result(milliseconds=20)]
+    write_report(side_by_side(results, [MARKUP, "after"]), path)
+
+
+def _sweep(path):
+    axes = [dimension(MARKUP, [MARKUP, "x"]), dimension("use.gpus", [1, 2, 3])]
+    write_sweep_page(replace(sweep_of(axes, [*range(1, 12), FAILED]), name=MARKUP), path)
+
+
+def _calibration(path):
+    write_calibration_page(marked_up_platform(), path)
+
+
+def _validation(path):
+    real = marked_up_result(milliseconds=12).best.timeline
+    comparisons = [Comparison(run, (real,), 1e-7) for run in marked_up_result(schedulers=2).runs]
+    write_validation_page(Validation(MARKUP, tuple(comparisons), inputs={"seed": "0"}), path)
+
+
+@pytest.fixture(scope="module", params=[_run, _comparison, _sweep, _calibration, _validation])
+def page(request, browser, tmp_path_factory):
+    """It starts on a phone in the dark, and each test leaves it that way."""
+    path = tmp_path_factory.mktemp("pages") / "page.html"
+    request.param(path)
+    with opened(browser, path, width=390, has_touch=True, color_scheme="dark") as shown:
+        yield shown
+
+
+def _lightness(colour):
+    return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+
+def _ink_and_paper(page):
+    """The lightness of the page, of a chart's background, and of the darkest and lightest label."""
+    paper, chart, *labels = page.evaluate("""() => [
+      getComputedStyle(document.body).backgroundColor,
+      getComputedStyle(document.querySelector(".main-svg")).backgroundColor,
+      ...[...document.querySelectorAll(".main-svg text")].filter((text) => text.textContent)
+        .map((text) => getComputedStyle(text).fill)]""")
+    inks = [_lightness(colour) for colour in labels]
+    return _lightness(paper), _lightness(chart), min(inks), max(inks)
+
+
+def test_a_phone_in_the_dark(page):
+    assert layout_faults(page) == []
+    paper, chart, darkest, _ = _ink_and_paper(page)
+    assert max(paper, chart) < 40
+    assert darkest > 150
+    assert MARKUP in page.inner_text("h1")
+    assert_no_markup(page)
+    assert [found["id"] for found in Axe().run(page).response["violations"]] == []
+
+    chart = page.locator(".js-plotly-plot:visible").first
+    chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
+    box, before = chart.bounding_box(), page.evaluate("scrollY")
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] * 0.7
+    swipe(page, ((x, y), (x, y - 80)))
+    page.wait_for_function("before => scrollY > before", arg=before)
+
+
+def test_charts_are_saved_from_the_keyboard(page):
+    assert page.locator(".save").count() == page.locator(".chart, .gantt").count()
+    figure = page.locator("figure:has(.chart):visible").first
+    figure.get_by_role("button", name="as PNG").focus()
+    saved = []
+    for _ in range(2):
+        with page.expect_download() as download:
+            page.keyboard.press("Enter")
+        saved.append(download.value)
+        page.keyboard.press("Tab")
+    assert [each.suggested_filename[-4:] for each in saved] == [".png", ".svg"]
+    assert saved[0].path().read_bytes().startswith(b"\x89PNG")
+    words = set(ElementTree.parse(saved[1].path()).getroot().itertext())
+    assert {
+        figure.locator("h3").inner_text(),
+        *figure.locator(".ytick").all_text_contents(),
+    } <= words
+
+
+def test_printing_and_reloading(page):
+    choices = page.locator(".choices button[aria-pressed=false], .choices option:not(:checked)")
+    other = choices.first.text_content() if choices.count() else None
+    if page.locator(".choices select").count():
+        page.select_option(".choices select", label=other)
+    elif other:
+        choices.first.tap()
+    page.locator(".menu a").last.tap()
+    settle(page)
+    page.emulate_media(color_scheme="light")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.reload()
+    settle(page)
+    chosen = page.locator(".choices [aria-pressed=true], .choices option:checked")
+    assert chosen.all_text_contents() == ([other] if other else [])
+    assert page.locator("section").last.bounding_box()["y"] < 800
+    assert layout_faults(page) == []
+    contrast = Axe().run(page, options={"runOnly": ["color-contrast"]})
+    assert contrast.response["violations"] == []
+
+    # A browser waits for nothing after this event, so the charts are measured within it.
+    widths = page.evaluate("""() => {
+      dispatchEvent(new Event("beforeprint"));
+      return [...document.querySelectorAll(".chart, .gantt")].filter((chart) => chart.offsetParent)
+        .map((chart) => chart.querySelector(".main-svg")?.getBoundingClientRect().width); }""")
+    assert widths == [pytest.approx(680, abs=1)] * len(widths)
+    page.emulate_media(media="print", color_scheme="dark")
+    assert page.locator("details:not([open])").count() == 0
+    assert page.locator("tr:not([hidden] *):not(:visible)").count() == 0
+    colours = "(box) => getComputedStyle(box).printColorAdjust"
+    assert page.locator(".swatch, td").first.evaluate(colours) == "exact"
+    paper, chart, _, lightest = _ink_and_paper(page)
+    assert (paper, chart) == (255, 255)
+    assert lightest < 120
