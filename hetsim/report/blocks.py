@@ -41,6 +41,9 @@ class Fact:
     name: str
     value: str
     note: str = ""
+    colour: str = ""  # the colour of a swatch before the name
+    tag: str = ""  # a badge after the note, which also makes the tile stand out
+    meaning: str = ""  # shown under the pointer
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,16 @@ class Cell:
     colour: str = ""  # the colour of a swatch before the text
     tag: str = ""  # a badge after the text
     note: str = ""  # a quieter second line
+    fold: tuple[str, str] = ("", "")  # the title and the lines of a folded text below that
+
+
+Row = Sequence[str | Cell]
 
 
 @dataclass(frozen=True)
 class Table(Block):
     headings: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Row]
     title: str = ""
     note: str = ""
     text_columns: int = 1  # the columns after these hold numbers, and align to the right
@@ -109,6 +116,7 @@ class Track:
     label: str = ""  # by default the scheduler's name
     bounds: Mapping[str, float] = field(default_factory=dict)  # lower bounds in seconds, by name
     critical_path: Sequence[int] = ()  # the steps on it
+    estimate: tuple[float, float] | None = None  # the range of its completion time
     panels: Sequence[Chart] = ()  # charts below it, whose x counts in `gantt.shared_unit`
 
 

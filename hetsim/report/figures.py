@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hetsim.analysis.result import Result
-from hetsim.report.blocks import Chart
+from hetsim.report.blocks import Chart, Columns, Page
 from hetsim.report.platform_graph import platform_chart
 from hetsim.report.run import charts
 from hetsim.report.run.page import topology
@@ -22,13 +22,11 @@ _TITLE_HEIGHT = 44
 
 def figures(result: Result, scheduler: str | None = None) -> dict[str, "Figure"]:
     """The report's charts by name. Those about one run show `scheduler`, or else the fastest."""
-    from plotly.graph_objects import Figure
-
     run = result.best if scheduler is None else result[scheduler]
     colours = codelet_colours(other.timeline for other in result.runs)
     unit = shared_unit([run.timeline])
     named = {
-        "makespan": charts.comparison_chart(result.runs),
+        "makespan": charts.completion_chart(result.runs, [*map(result.account_of, result.runs)]),
         "gantt": gantt_chart(track(run), colours, unit),
         **series_charts(run.timeline, unit, _SERIES_POINTS, packed=False),
         "workers": charts.workers_chart(run),
@@ -37,7 +35,20 @@ def figures(result: Result, scheduler: str | None = None) -> dict[str, "Figure"]
         named["transfers"] = charts.causes_chart(result.runs)
         named["matrix"] = charts.matrix_chart(run)
     named["platform"] = platform_chart(topology(result, run))
-    return {name: Figure(chart.figure["data"], _titled(chart)) for name, chart in named.items()}
+    return {name: _figure(chart) for name, chart in named.items()}
+
+
+def page_figures(page: Page) -> dict[str, "Figure"]:
+    """The charts that stand on a page or in its columns, by title."""
+    blocks = [block for section in page.sections for block in section.blocks]
+    blocks = [b for each in blocks for b in (each.blocks if isinstance(each, Columns) else [each])]
+    return {block.title: _figure(block) for block in blocks if isinstance(block, Chart)}
+
+
+def _figure(chart: Chart) -> "Figure":
+    from plotly.graph_objects import Figure
+
+    return Figure(chart.figure["data"], _titled(chart))
 
 
 def _titled(chart: Chart) -> Spec:

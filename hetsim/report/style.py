@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hetsim.analysis.columns import step_codelets, totals
+from hetsim.analysis.result import Run
 from hetsim.core.timeline import Cause, Timeline
 from hetsim.report.names import labels, shortened
 from hetsim.report.text import Unit
@@ -50,6 +51,20 @@ CAUSE_COLOURS = {
     Cause.ARGUMENT: "#d9b8cf",
     Cause.REDUCTION: "#76803f",
 }
+# The causes of a run's time, as its account names them. The warm ones have to do with copies.
+PART_COLOURS = {
+    "gpu": SLATE,
+    "cpu": "#9dbad6",
+    "link": "#d9a566",
+    "memory": "#a8475c",
+    "needless": "#cf7a5c",
+    "pageable": "#e6cd98",
+    "faults": "#8a6240",
+    "overhead": "#9478a8",
+    "scheduler": "#9aa77a",
+    "waits": "#5f9e96",
+    "program": "#8c949e",
+}
 # Charts on one time axis line up because they all have these margins.
 TIME_MARGINS = {"l": 144, "r": 16}
 NARROW_NAME = 13  # characters of a row's name on a phone
@@ -70,6 +85,12 @@ def codelet_colours(timelines: Iterable[Timeline]) -> dict[str, str]:
             seconds[names[index]] = seconds.get(names[index], 0.0) + spent[index]
     ranked = sorted(seconds, key=lambda codelet: -seconds[codelet])
     return dict.fromkeys(ranked, OTHER) | colours_by_rank(sorted(ranked[: len(PALETTE)]))
+
+
+def estimate_tags(run: Run) -> dict[str, str]:
+    """The badge of each codelet whose time was not measured on the device that ran it."""
+    tags = {codelet: "estimate" for codelet, _, _ in run.estimates}
+    return tags | {codelet: "carried" for codelet, _, basis in run.estimates if basis == "carried"}
 
 
 def colours_by_rank(names: Iterable[str]) -> dict[str, str]:

@@ -15,6 +15,10 @@ def duration(seconds: float, digits: int = 4) -> str:
     return format_time(seconds, digits).replace("us", "µs")
 
 
+def time_range(low: float, high: float) -> str:
+    return f"{duration(low)} to {duration(high)}"
+
+
 def percent(part: float, whole: float = 1.0) -> str:
     if whole <= 0:
         return "–"

@@ -20,8 +20,8 @@ _LAYOUT_FAULTS = """() => {
   const faults = [];
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
   const tables = innerWidth < 700 ? "" : ".scroll, "; // on a phone they may scroll
-  for (const box of document.querySelectorAll(`${tables}.frame, .menu, .toolbar, figure`)) {
-    if (box.scrollWidth > box.clientWidth + 1) faults.push(`cut off: ${box.innerText.slice(0, 80)}`);
+  for (const box of document.querySelectorAll(`${tables}.frame, .menu, figure`)) {
+    if (box.scrollWidth > box.clientWidth + 1) faults.push(`cut: ${box.innerText.slice(0, 80)}`);
   }
   for (const chart of document.querySelectorAll(".js-plotly-plot")) {
     const frame = chart.getBoundingClientRect();

@@ -91,5 +91,7 @@ def marked_up_result(schedulers=1, milliseconds=10, what_if=False):
     graph.add_task(BOLD, reads=[MARKUP], writes=["=1+1"], time=time, name=MARKUP)
     graph.add_task(MARKUP, reads=["=1+1"], time=time, name="=1+1")
     choices = (SchedulerChoice("eager", label=BOLD), SchedulerChoice("dmda", label=MARKUP))
-    scenario = Scenario(platform=marked_up_platform(), graph=graph, schedulers=choices[:schedulers])
+    scenario = Scenario(
+        name=MARKUP, platform=marked_up_platform(), graph=graph, schedulers=choices[:schedulers]
+    )
     return run_scenario(scenario, what_if=what_if)

@@ -4,15 +4,25 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from hetsim.analysis.account import CAUSES, Account, percent
 from hetsim.analysis.result import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.timeline import Cause
 from hetsim.report.blocks import Chart
 from hetsim.report.names import labels
-from hetsim.report.style import CAUSE_COLOURS, INK, SLATE, Spec, axis, figure, rows_axis, unit_axis
-from hetsim.report.text import decimal_unit, duration, percent, plain, time_unit
+from hetsim.report.style import (
+    CAUSE_COLOURS,
+    INK,
+    PART_COLOURS,
+    Spec,
+    axis,
+    figure,
+    rows_axis,
+    unit_axis,
+)
+from hetsim.report.text import decimal_unit, duration, plain, time_unit
 
-_WORK, _DATA, _WORKER, _OVERHEAD, _NOTHING = SLATE, "#d9a566", "#a9c3d9", "#9a5c7b", "#8896a840"
+_IDLE = "#8896a840"
 _HEAT = [[0, "rgba(91, 140, 190, 0.08)"], [1, "rgba(91, 140, 190, 0.65)"]]
 _LEGEND_HEIGHT = 62  # pixels for the legend above a chart and the axis below it
 _MOST_NAMED_ROWS = 24
@@ -38,7 +48,7 @@ def _stacked(
             "x": [value / factor for value in seconds],
             "marker": {"color": colour, "line": {"width": 0}},
             "hovertext": [
-                f"{plain(name)}<br>{part}: {words(value, total)}"
+                f"{plain(name)}<br>{part}: {plain(words(value, total))}"
                 for name, value, total in zip(names, seconds, totals, strict=True)
             ],
             "hoverinfo": "text",
@@ -54,24 +64,25 @@ def _stack_figure(traces: Sequence[Spec], height: float, right: int = 24, **layo
     return figure(traces, _LEGEND_HEIGHT + height, **stacked, **layout)
 
 
-def makespan_parts(run: Run) -> dict[str, float]:
-    path = run.critical_path
-    return {
-        "compute": path.compute,
-        "waiting for data": path.data,
-        "waiting for a worker": path.worker,
-        "overhead": path.overhead,
-    }
-
-
-def comparison_chart(runs: Sequence[Run]) -> Chart:
-    names, splits = [run.scheduler for run in runs], [makespan_parts(run) for run in runs]
-    ends = [max(run.makespan, run.interval.high if run.interval else 0.0) for run in runs]
+def completion_chart(runs: Sequence[Run], accounts: Sequence[Account]) -> Chart:
+    names = [run.scheduler for run in runs]
+    intervals = [(r.interval.low, r.interval.high) if r.interval else None for r in runs]
+    estimates = [run.estimate for run in runs]
+    ends = [
+        max(run.completion, *(interval or ()), *(run.estimate or ()), 0.0)
+        for run, interval in zip(runs, intervals, strict=True)
+    ]
     unit = time_unit(max(ends))
-    colours = zip(splits[0], (_WORK, _DATA, _WORKER, _OVERHEAD), strict=True)
-    parts = {part: (colour, [split[part] for split in splits]) for part, colour in colours}
-    traces = _stacked(names, parts, unit.factor)
-    traces += [_bound_line(runs, unit.factor), *_intervals(runs, unit.factor)]
+    parts = {
+        about.label: (PART_COLOURS[cause], [account.seconds(cause) for account in accounts])
+        for cause, about in CAUSES.items()
+    }
+    traces = [
+        *_stacked(names, parts, unit.factor),
+        *_bound_line(runs, unit.factor),
+        *_whiskers("90% of makespans", intervals, unit.factor, "solid"),
+        *_whiskers("expected range", estimates, unit.factor, "dot"),
+    ]
     beside = {"showarrow": False, "xanchor": "left", "xshift": 4}
     chart = _stack_figure(
         traces,
@@ -81,41 +92,44 @@ def comparison_chart(runs: Sequence[Run]) -> Chart:
         xaxis=unit_axis(unit, range=[0, 1.02 * max(ends) / unit.factor or 1], fixedrange=True),
         yaxis=rows_axis(names),
         annotations=[
-            {"x": end / unit.factor, "y": row, "text": duration(run.makespan)} | beside
+            {"x": end / unit.factor, "y": row, "text": duration(run.completion)} | beside
             for row, (run, end) in enumerate(zip(runs, ends, strict=True))
         ],
     )
-    return Chart(chart, "Makespan", "split along the critical path as it ran")
+    return Chart(chart, "Where the time went", "from the start until the results are back")
 
 
-def _bound_line(runs: Sequence[Run], factor: float) -> Spec:
+def _bound_line(runs: Sequence[Run], factor: float) -> list[Spec]:
     """Each row has its own piece of the line, since compared runs may differ in their bounds."""
-    bounds = [run.bounds for run in runs]
-    return {
+    bounds = {row: run.bounds for row, run in enumerate(runs) if not run.is_own_schedule}
+    line = {
         "name": "lower bound",
         "mode": "lines",
-        "x": [x for b in bounds for x in (b.largest / factor, b.largest / factor, None)],
-        "y": [y for row in range(len(runs)) for y in (row - 0.5, row + 0.5, None)],
+        "x": [x for b in bounds.values() for x in (b.largest / factor, b.largest / factor, None)],
+        "y": [y for row in bounds for y in (row - 0.5, row + 0.5, None)],
         "line": {"color": INK, "width": 2, "dash": "4px,2px"},
-        "hovertext": [f"{b.name} bound: {duration(b.largest)}" for b in bounds for _ in range(3)],
+        "hovertext": [
+            f"{b.name} bound: {duration(b.largest)}" for b in bounds.values() for _ in range(3)
+        ],
         "hoverinfo": "text",
     }
+    return [line] if bounds else []
 
 
-def _intervals(runs: Sequence[Run], factor: float) -> list[Spec]:
-    rows = [(row, run.interval) for row, run in enumerate(runs) if run.interval is not None]
-    if not rows:
-        return []
+def _whiskers(
+    name: str, ranges: Sequence[tuple[float, float] | None], factor: float, dash: str
+) -> list[Spec]:
+    rows = {row: ends for row, ends in enumerate(ranges) if ends}
     whiskers = {
-        "name": "90% interval",
+        "name": name,
         "mode": "lines+markers",
-        "x": [x for _, i in rows for x in (i.low / factor, i.high / factor, None)],
-        "y": [row for row, _ in rows for _ in range(3)],
-        "line": {"color": INK, "width": 1.5},
+        "x": [x for low, high in rows.values() for x in (low / factor, high / factor, None)],
+        "y": [row for row in rows for _ in range(3)],
+        "line": {"color": INK, "width": 1.5, "dash": dash},
         "marker": {"symbol": "line-ns-open", "size": 9},
         "hoverinfo": "x",
     }
-    return [whiskers]
+    return [whiskers] if rows else []
 
 
 def workers_chart(run: Run) -> Chart:
@@ -123,11 +137,14 @@ def workers_chart(run: Run) -> Chart:
     names = [worker.name for worker in workers]
     unit = time_unit(run.makespan)
     parts = {
-        "busy": (_WORK, [worker.busy for worker in workers]),
-        "waiting for data": (_DATA, [worker.data for worker in workers]),
-        "overhead": (_OVERHEAD, [worker.overhead for worker in workers]),
-        "tasks went to others": (_WORKER, [worker.passed_over for worker in workers]),
-        "no task ready": (_NOTHING, [worker.no_task for worker in workers]),
+        "busy": (PART_COLOURS["gpu"], [worker.busy for worker in workers]),
+        "waiting for data": (PART_COLOURS["link"], [worker.data for worker in workers]),
+        "overhead": (PART_COLOURS["overhead"], [worker.overhead for worker in workers]),
+        "tasks went to others": (
+            PART_COLOURS["scheduler"],
+            [worker.passed_over for worker in workers],
+        ),
+        "no task ready": (_IDLE, [worker.no_task for worker in workers]),
     }
     # Many CPU workers get thin rows, named every so often; a GPU's row keeps its height.
     timeline = run.timeline

@@ -10,16 +10,15 @@ from hetsim.report.blocks import (
     Block,
     Columns,
     Gantts,
-    Notice,
     Page,
     PerChoice,
     Section,
-    Sentences,
     Text,
 )
 from hetsim.report.page import inputs_section, write_page
 from hetsim.report.platform_graph import Topology, link_table, platform_chart
 from hetsim.report.run import charts, tables
+from hetsim.report.run.summary import summary_blocks
 from hetsim.report.style import codelet_colours
 from hetsim.report.text import counted
 from hetsim.report.timeline.gantt import shared_unit, track
@@ -27,8 +26,8 @@ from hetsim.report.timeline.series_charts import series_charts
 
 _SERIES_POINTS = 200_000  # in all the charts under the Gantt charts; at most 1.5 MB
 _HOW_TO_MOVE = (
-    "Drag to zoom, shift-drag to pan, double-click to go back. Click a task for its "
-    "predecessors and the copies that it waited for. Dashed lines are lower bounds."
+    "Drag or pinch to zoom; double-click to zoom in, and again to go back. Click a task, or reach "
+    "it with the arrow keys, to see what it waited for."
 )
 
 
@@ -41,16 +40,16 @@ def report_page(result: Result) -> Page:
     runs = result.runs
     colours = codelet_colours(run.timeline for run in runs)
     sections = [
-        Section("Summary", _summary(result)),
+        Section("Summary", summary_blocks(result, colours)),
         Section("Timeline", [_timeline(runs, colours)], _HOW_TO_MOVE),
         Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
-        Section("Transfers", _transfers(runs, colours)),
+        Section("Transfers", _transfers(result, colours)),
         Section("Platform", _platform(result)),
     ]
     if result.inputs:
         sections.append(inputs_section(result.inputs.items(), "run"))
     choices = [run.scheduler for run in runs]
-    return Page(result.name, _subtitle(result.best), sections, choices, runs.index(result.best))
+    return Page(result.name, _subtitle(result), sections, choices, runs.index(result.best))
 
 
 def _timeline(runs: Sequence[Run], colours: Mapping[str, str]) -> Gantts:
@@ -69,51 +68,35 @@ def topology(result: Result, run: Run) -> Topology:
     return Topology(timeline.nodes, workers, links, timeline.network)
 
 
-def _subtitle(run: Run) -> str:
-    timeline = run.timeline
+def _subtitle(result: Result) -> str:
+    timeline = result.best.timeline
     gpus = sum(timeline.nodes[worker.node].is_gpu for worker in timeline.workers)
     counts = {"CPU worker": len(timeline.workers) - gpus, "GPU": gpus}
     machine = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-    return f"{counted(len(timeline.tasks), 'task')} on {machine}"
-
-
-def _summary(result: Result) -> list[Block]:
-    blocks: list[Block] = [Sentences(result.headline.sentences)]
-    if result.warnings:
-        blocks.append(Notice("Warnings", result.warnings))
-    blocks += [charts.comparison_chart(result.runs), tables.runs_table(result)]
-    advice: list[Block] = [tables.what_if_table(result)] if result.what_ifs else []
-    if any(len(run.timeline.copies.size) for run in result.runs):
-        advice.append(PerChoice([[tables.findings_table(run)] for run in result.runs]))
-    if advice:
-        blocks.append(Columns(advice))
-    if not result.what_ifs:
-        blocks.append(Text("Run with --what-if to rank changes by the time they save.", quiet=True))
-    return blocks
+    preset = result.settings.get("runtime.preset") or result.settings.get("platform.runtime.preset")
+    overheads = f", with the overheads of the runtime preset {preset}" if preset else ""
+    return f"{counted(len(timeline.tasks), 'task')} on {machine}{overheads}"
 
 
 def _profile(run: Run, colours: Mapping[str, str]) -> list[Block]:
     profile = tables.profile_table(run, colours)
-    if run.makespan <= 0:
-        return [profile]
-    opening = Text(f"The critical path as it ran under {run.scheduler}:")
-    return [opening, tables.split_facts(run), charts.workers_chart(run), profile]
+    return [profile, charts.workers_chart(run)] if run.makespan > 0 else [profile]
 
 
-def _transfers(runs: Sequence[Run], colours: Mapping[str, str]) -> list[Block]:
-    moved = [len(run.timeline.copies.size) > 0 for run in runs]
-    if not any(moved):
+def _transfers(result: Result, colours: Mapping[str, str]) -> list[Block]:
+    if not any(len(run.timeline.copies.size) for run in result.runs):
         return [Text("No copies were made or recorded.", quiet=True)]
-    panes: list[list[Block]] = [
-        [
-            Text(f"Under {run.scheduler}. Times add up the copies, which may overlap.", quiet=True),
-            Columns([*tables.transfer_tables(run, colours), charts.matrix_chart(run)]),
-        ]
-        if copied
-        else [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
-        for run, copied in zip(runs, moved, strict=True)
-    ]
-    return [charts.causes_chart(runs), PerChoice(panes)]
+    panes: list[list[Block]] = []
+    for run in result.runs:
+        if len(run.timeline.copies.size):
+            note = f"Under {run.scheduler}. Times add up the copies, which may overlap."
+            listed = tables.transfer_tables(run, result.account_of(run), colours)
+            panes.append([Text(note, quiet=True), Columns([*listed, charts.matrix_chart(run)])])
+        else:
+            panes.append(
+                [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
+            )
+    return [charts.causes_chart(result.runs), PerChoice(panes)]
 
 
 def _platform(result: Result) -> list[Block]:

@@ -13,8 +13,8 @@ from hetsim.core.program import MODE_NAMES, Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 from hetsim.report.blocks import Cell, Track
 from hetsim.report.names import shortened
-from hetsim.report.style import CAUSE_COLOURS, NARROW_NAME, OTHER, TIME_MARGINS, Spec
-from hetsim.report.text import Unit, counted, duration, time_unit
+from hetsim.report.style import CAUSE_COLOURS, NARROW_NAME, OTHER, TIME_MARGINS, Spec, estimate_tags
+from hetsim.report.text import Unit, counted, duration, time_range, time_unit
 from hetsim.report.timeline.lanes import Bars, Lanes, lay_out, merge
 from hetsim.report.timeline.packing import pack
 
@@ -53,7 +53,8 @@ def track(run: Run) -> Track:
         "area bound": run.bounds.area,
         "transfer bound": run.bounds.transfer,
     }
-    return Track(run.timeline, bounds=bounds, critical_path=run.critical_path.steps.tolist())
+    path = run.critical_path.steps.tolist()
+    return Track(run.timeline, bounds=bounds, critical_path=path, estimate=run.estimate)
 
 
 def shared_span(timelines: Iterable[Timeline]) -> float:
@@ -173,6 +174,8 @@ def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
 def _captioned(track: Track, spec: Spec) -> PackedTrack:
     timeline = track.timeline
     parts = [duration(timeline.makespan), counted(len(timeline.tasks), "task")]
+    if track.estimate:
+        parts[0] += f" (expect completion in {time_range(*track.estimate)})"
     if copies := len(timeline.copies.end):
         parts.append(counted(copies, "copy", "copies"))
     remedy = "Run fewer schedulers or a smaller case, or export the run to Perfetto."
@@ -186,12 +189,14 @@ def _captioned(track: Track, spec: Spec) -> PackedTrack:
 
 
 def _codelet_legend(timelines: Sequence[Timeline], colours: Mapping[str, str]) -> list[Cell]:
-    estimated = {codelet for timeline in timelines for codelet, _, _ in Run(timeline).estimates}
+    tags = {name: tag for each in timelines for name, tag in estimate_tags(Run(each)).items()}
     groups = {name: [name] for name, colour in colours.items() if colour != OTHER}
     if grey := [name for name, colour in colours.items() if colour == OTHER]:
         groups[grey[0] if len(grey) == 1 else f"{len(grey):,} other codelets"] = grey
     return [
-        Cell(short, None, colours[own[0]], "" if estimated.isdisjoint(own) else "estimate", name)
+        Cell(
+            short, None, colours[own[0]], min((tags[n] for n in own if n in tags), default=""), name
+        )
         for short, (name, own) in zip(shortened(groups, _LEGEND_NAME), groups.items(), strict=True)
     ]
 

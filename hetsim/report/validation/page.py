@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hetsim.analysis.account import CAUSES
 from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.validation import Comparison, Tally, Validation
 from hetsim.report.blocks import (
@@ -19,8 +20,16 @@ from hetsim.report.blocks import (
     Table,
 )
 from hetsim.report.page import inputs_section, write_page
-from hetsim.report.style import INK, SLATE, codelet_colours, figure, rows_axis, unit_axis
-from hetsim.report.text import counted, duration, time_unit
+from hetsim.report.style import (
+    INK,
+    PART_COLOURS,
+    SLATE,
+    codelet_colours,
+    figure,
+    rows_axis,
+    unit_axis,
+)
+from hetsim.report.text import counted, duration, time_range, time_unit
 from hetsim.report.timeline.gantt import track
 
 _COLUMNS_NOTE = (
@@ -28,18 +37,13 @@ _COLUMNS_NOTE = (
     "of the numbers that the real runs computed: it shows that their results are right, and says "
     "nothing about the prediction."
 )
-_PATH_PARTS = {
-    "compute": "Kernels on the path",
-    "data": "Waiting for data",
-    "worker": "Waiting for a worker",
-    "overhead": "Overheads",
-}
 
 
 def write_validation_page(validation: Validation, path: str | Path) -> None:
     comparisons = validation.comparisons
     worst = sorted(comparisons, key=lambda each: -abs(each.error))
-    summary: list[Block] = [Sentences([each.explanation for each in worst])]
+    drift = [validation.drift] if validation.drift else []
+    summary: list[Block] = [Sentences([*drift, *(each.explanation for each in worst)])]
     if validation.warnings:
         summary.append(Notice("Warnings", validation.warnings))
     summary += [_makespan_chart(validation), _makespan_table(validation), _placement(validation)]
@@ -51,7 +55,10 @@ def write_validation_page(validation: Validation, path: str | Path) -> None:
             [PerChoice([[_gantts(each, colours)] for each in comparisons])],
             "The real run is the one nearest to the median. Drag to zoom both charts.",
         ),
-        Section("The gap", [PerChoice([[_differences(c), _path_table(c)] for c in comparisons])]),
+        Section(
+            "The gap",
+            [PerChoice([[_differences(c, colours), _causes_table(c)] for c in comparisons])],
+        ),
         inputs_section(validation.inputs.items(), "validation"),
     ]
     subtitle = f"Predicted, then {counted(len(comparisons[0].real), 'real run')} of each scheduler"
@@ -93,8 +100,10 @@ def _makespan_table(validation: Validation) -> Table:
     rows = []
     for each in validation.comparisons:
         interval = each.predicted.interval
-        band = f"{duration(interval.low)} to {duration(interval.high)}" if interval else ""
-        extremes = f"{duration(min(each.makespans))} to {duration(max(each.makespans))}"
+        band = time_range(interval.low, interval.high) if interval else ""
+        if each.predicted.estimate:
+            band = f"completion in {time_range(*each.predicted.estimate)}"
+        extremes = time_range(min(each.makespans), max(each.makespans))
         rows.append(
             [
                 Cell(each.predicted.scheduler),
@@ -126,14 +135,14 @@ def _gantts(each: Comparison, colours: Mapping[str, str]) -> Gantts:
     return Gantts(tracks, colours)
 
 
-def _differences(each: Comparison) -> Table:
+def _differences(each: Comparison, colours: Mapping[str, str]) -> Table:
     def cell(tally: Tally) -> str:
         return f"{tally.count:,} × {duration(tally.mean, 3)}" if tally.count else "none"
 
     largest = max((abs(row.effect) for row in each.differences), default=0.0) or 1.0
     rows: list[list[str | Cell]] = [
         [
-            row.name,
+            Cell(row.name, colour=colours.get(row.name.rpartition(" on the ")[0], "")),
             cell(row.predicted),
             cell(row.measured),
             Cell(_signed(row.effect), share=abs(row.effect) / largest),
@@ -149,15 +158,23 @@ def _differences(each: Comparison) -> Table:
     )
 
 
-def _path_table(each: Comparison) -> Table:
-    predicted, real = each.predicted.critical_path, each.typical.critical_path
-    pairs = {name: (getattr(predicted, p), getattr(real, p)) for p, name in _PATH_PARTS.items()}
-    pairs["Makespan"] = each.predicted.makespan, each.typical.makespan
-    rows = [
+def _causes_table(each: Comparison) -> Table:
+    # What scheduling cost is only an estimate, which would blur what the two runs show.
+    predicted, real = (run.account_with(scheduler=0.0) for run in (each.predicted, each.typical))
+    times = {
+        Cell(about.label, colour=PART_COLOURS[cause]): (
+            predicted.seconds(cause),
+            real.seconds(cause),
+        )
+        for cause, about in CAUSES.items()
+    }
+    times[Cell("in all, to completion")] = predicted.total, real.total
+    rows: list[list[str | Cell]] = [
         [name, duration(before), duration(after), _signed(after - before)]
-        for name, (before, after) in pairs.items()
+        for name, (before, after) in times.items()
+        if before or after
     ]
-    return Table(["Time spent on", "Predicted", "Real", "Gap"], rows, "Along the critical path")
+    return Table(["Cause", "Predicted", "Real", "Gap"], rows, "Where the time went")
 
 
 def _signed(seconds: float) -> str:
