@@ -4,6 +4,7 @@ The reliefs are written apart from hetsim's what-ifs and its account, and are ju
 """
 
 from dataclasses import fields, replace
+from functools import cache
 from random import Random
 
 from hetsim.apps import build_app
@@ -21,10 +22,15 @@ MB = 10**6
 SCHEDULERS = ("dmda", "dmdas", "eager", "lws")
 
 
+@cache
+def _h100():
+    return load_platform("h100")
+
+
 def varied_scenario(seed):
     rng = Random(seed)
     if rng.random() < 0.3:
-        platform = load_platform("h100")
+        platform = _h100()
         tile = rng.choice([256, 512, 1024, 2048])
         graph = build_app(
             rng.choice(["cholesky", "lu", "qr"]), {"tiles": rng.randint(3, 6), "tile": tile}
@@ -109,3 +115,8 @@ def gains(scenario, completion):
         kind: completion - min(simulate(s, s.schedulers[0]).completion for s in changed)
         for kind, changed in reliefs(scenario).items()
     }
+
+
+def is_hit(kind, saved):
+    """Whether relieving this kind of limit gains the most, or within a fifth of the most."""
+    return saved["compute" if kind == "critical-path" else kind] >= 0.8 * max(saved.values())

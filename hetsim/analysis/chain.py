@@ -5,6 +5,7 @@ a predecessor, a copy, its worker's or its link's previous job, or the thread th
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,7 @@ def chain(timeline: Timeline, pools: list[Pool]) -> Chain:
     is_kernel = path < count
     is_kernel[is_kernel] = steps.task_class[path[is_kernel]] >= 0
     is_copy, next_event = path >= 2 * count, np.append(path[1:], -1)
+    is_kernel &= ~np.append(events.launch_bound, False)[np.minimum(next_event, count)]
     following = next_event[is_kernel]
     is_queued = np.append(events.queued, False)[np.minimum(following, count)]
     return Chain(
@@ -131,8 +133,11 @@ class _Events:
         self.time = np.concatenate((steps.end, steps.submitted, copies.end, [0.0]))
         self.parent = np.full(len(self.time), -1, dtype=np.int32)
         self.queued = np.zeros(self.count, dtype=bool)
+        self.launch_bound = np.zeros(self.count, dtype=bool)  # its parent ran during its launch
         self.node = step_nodes(timeline)
-        self.kernels = np.flatnonzero((steps.task_class >= 0) & (steps.end > steps.start))
+        self.kernels = np.flatnonzero(
+            (steps.task_class >= 0) & (steps.end > steps.start + steps.stall)
+        )
         self.copies = np.flatnonzero(copies.end > copies.start)
         self.own_copies = self._copies_by(self.copies, copies.step)
         self.copies_at = self._copies_by(self.copies, copies.source, copies.destination)
@@ -157,12 +162,11 @@ class _Events:
         # The rest did not start the moment that their route was free.
         rest = np.flatnonzero((self.time[parent] < start) | (parent < 0))
         step, start, best = copies.step[rest], start[rest], parent[rest]
-        # A copy that serves no step is a write-back, which the end of any kernel can set off.
-        any_step = _Ended(self.kernels, self.kernels * 0, end[self.kernels])
-        trigger = np.where(step >= 0, self.readiness[step], any_step.last(step * 0, start))
         kernels_at = _Ended(self.kernels, self.node[self.kernels], end[self.kernels])
         candidates = [
-            trigger,
+            np.where(step >= 0, self.readiness[step], -1),
+            self._coinciding(copies.requested[rest]),
+            self._coinciding(start),
             self._copies_by(self.copies, copies.datum).last(copies.datum[rest], start),
             kernels_at.last(copies.destination[rest], start),
         ]
@@ -181,21 +185,25 @@ class _Events:
         begin = np.where(is_task, steps.start + steps.stall, steps.end)
         parent, waited_until = self.readiness.copy(), self.ready_at.copy()
 
-        def consider(chosen: Ints, events: Ints) -> Ints:
-            is_later = self.time[events] > waited_until[chosen]
-            chosen, events = chosen[is_later], events[is_later]
-            parent[chosen], waited_until[chosen] = events, self.time[events]
-            self.queued[chosen] = False
-            return chosen
+        def consider(chosen: Ints, events: Ints, times: Floats | None = None) -> Flags:
+            times = self.time[events] if times is None else times
+            is_later: Flags = times > waited_until[chosen]
+            chosen = chosen[is_later]
+            parent[chosen], waited_until[chosen] = events[is_later], times[is_later]
+            self.queued[chosen] = self.launch_bound[chosen] = False
+            return is_later
 
         tasks = np.flatnonzero(is_task)
         on_worker = _Ended(kernels, steps.worker[kernels], steps.end[kernels])
         ahead = on_worker.last(steps.worker[tasks], steps.start[tasks])
-        behind = consider(tasks, ahead)
-        self.queued[behind] = True
+        is_hidden = self._hidden_by_launch(tasks, ahead)
+        behind = consider(tasks, ahead, np.where(is_hidden, steps.start[ahead], self.time[ahead]))
+        self.queued[tasks], self.launch_bound[tasks] = behind, behind & is_hidden
         late = np.flatnonzero(begin > waited_until)
         consider(late, self.own_copies.last(late, begin[late]))
         consider(late, self.driver_copies.last(self.node[late], begin[late]))
+        for moment in (begin, steps.fetched):
+            consider(late, self._coinciding(moment[late]))
         fetched = np.where(steps.stall > 0, begin, steps.fetched)
         late = late[fetched[late] > steps.taken[late]]
         consider(late, self.copies_at.last(self.node[late], fetched[late]))
@@ -212,12 +220,12 @@ class _Events:
                     continue
                 tasks = slow.tasks[is_better[steps.task_class[slow.tasks]]]
                 last = np.searchsorted(ends, steps.end[tasks] * (1 - 1e-9)) - 1
-                overlaps = (last >= 0) & (ends[last] > steps.start[tasks])
+                overlaps = (last >= 0) & (ends[last] > steps.start[tasks] + steps.stall[tasks])
                 tasks, last = tasks[overlaps], last[overlaps]
                 if len(tasks):
                     occupied = fast.idle_share(steps.start[tasks], ends[last]) < _IDLE
                     self.parent[tasks[occupied]] = fast.tasks[last[occupied]]
-                    self.queued[tasks[occupied]] = False
+                    self.queued[tasks[occupied]] = self.launch_bound[tasks[occupied]] = False
 
     def walk_back(self) -> Ints:
         parent, path = self.parent.data, np.empty_like(self.parent)
@@ -228,6 +236,33 @@ class _Events:
             length += 1
             event = parent[event]
         return path[:length][::-1].astype(np.int64)
+
+    def _coinciding(self, times: Floats) -> Ints:
+        """The release of a kernel or the end of a copy at each very instant, or -1.
+
+        What happens at the instant at which something else ends was set off by it.
+        """
+        events, instants = self._instants
+        position = np.searchsorted(instants, times)
+        return np.where(instants[position] == times, events[position], -1)
+
+    @cached_property
+    def _instants(self) -> tuple[Ints, Floats]:
+        steps, copies = self.timeline.steps, self.timeline.copies
+        events = np.concatenate((self.release[self.kernels], 2 * self.count + self.copies, [-1]))
+        instants = np.concatenate((steps.released[self.kernels], copies.end[self.copies], [np.inf]))
+        order = np.argsort(instants, kind="stable")
+        return events[order], instants[order]
+
+    def _hidden_by_launch(self, tasks: Ints, ahead: Ints) -> Flags:
+        """Whether the kernel ahead of each task ran, and ended, while that task was launched."""
+        steps = self.timeline.steps
+        on_gpu = gpu_nodes(self.timeline)[self.node[tasks]] & (ahead >= 0)
+        start = steps.start[tasks]
+        quickest = (start - steps.fetched[tasks])[on_gpu].min(initial=np.inf)
+        gap, shorter = start - steps.end[ahead], (steps.end - steps.start)[ahead]
+        is_hidden: Flags = on_gpu & (gap > 0) & (gap < quickest * (1 - 1e-6))
+        return is_hidden & (shorter <= start - steps.taken[tasks])
 
     def _copies_by(self, chosen: Ints, *keys: Ints) -> _Ended:
         events = np.tile(2 * self.count + chosen, len(keys))

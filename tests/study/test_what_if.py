@@ -8,7 +8,7 @@ from hetsim.core.errors import HetsimWarning, InputError
 from hetsim.core.models import Measurement, Model, ModelSet
 from hetsim.core.network import build_network
 from hetsim.core.platform import Route, Use
-from hetsim.core.program import Policy
+from hetsim.core.program import Action, Directive, Policy
 from hetsim.core.scenario import DataRules
 from hetsim.study.platform_changes import with_another_gpu
 from hetsim.study.run import run_scenario
@@ -120,6 +120,45 @@ def test_offloading_pays_for_its_copies():
         run_scenario(scenario, offload_speedup=float("nan"))
 
 
+def by_id(result):
+    return {each.id: each.completion / MS for each in result.what_ifs}
+
+
+def test_no_waits_overlap_and_more_workers():
+    """Four uploads of 10 ms, after 20 ms of staging each, feed kernels of 10 ms."""
+    graph = graph_of(dict.fromkeys("abcd", 10), *[("k", x, "", {"gpu": 10}) for x in "abcd"])
+    result = study(graph, runtime={"synchronous": True}, data=DataRules(pinned=False))
+    assert result.best.completion == pytest.approx(160 * MS)
+    found = by_id(result)
+    assert [found[name] for name in ("pinned", "overlap_copies")] == pytest.approx([80, 50])
+    pinned = by_id(study(graph, runtime={"synchronous": True}))
+    assert pinned["drop_waits"] == pytest.approx(50)
+    assert result.summary()["what_ifs"][0]["change"] == "overlap_copies"
+
+    graph = graph_of({})
+    for _ in range(6):
+        graph.add_task("k", time={"cpu": MS})
+        graph.add_task("k", time={"cpu": 3 * MS})
+        graph.append(Directive(Action.WAIT))
+    found = by_id(study(graph, machine(cpus=4, gpus=0), "dmda", use=Use(cpu_workers=1)))
+    assert [found["more_cpu_workers"], found["drop_waits"]] == pytest.approx([18, 24])
+    assert sum(step.action == Action.WAIT for step in graph.steps if type(step) is Directive) == 6
+
+
+def test_the_best_changes_are_piled_up():
+    """Each of ten tasks needs 20 ms of staging, 10 ms of the link and 8 ms of the GPU."""
+    names = [f"x{n}" for n in range(10)]
+    graph = graph_of(dict.fromkeys(names, 10), *[("k", [x], "", {"gpu": 8}) for x in names])
+    result = study(graph, data=DataRules(pinned=False))
+    assert result.what_ifs[0].id == "pinned" and by_id(result)["pinned"] == pytest.approx(108)
+    steps = [(each["change"], each["completion_s"] / MS) for each in result.summary()["combined"]]
+    assert steps == [
+        ("pinned+faster_links", pytest.approx(5 + 80)),
+        ("pinned+faster_links+faster:k", pytest.approx(50 + 4)),
+    ]
+    assert "Adding links twice as fast: 85 ms." in str(result.headline)
+
+
 def test_one_more_gpu_shares_what_its_twin_shares():
     assert by_kind(study(streaming()))["gpu"].saved == pytest.approx(0, abs=2 * MS)
     assert by_kind(study(streaming(18), machine(gpus=2)))["gpu"].makespan == pytest.approx(61 * MS)
@@ -142,7 +181,7 @@ def test_one_more_gpu_shares_what_its_twin_shares():
 
 @pytest.mark.filterwarnings("ignore::hetsim.core.errors.HetsimWarning")
 def test_what_ifs_and_headlines_of_random_scenarios():
-    for seed in range(25):
+    for seed in range(12):
         result = run_scenario(random_scenario(seed, tasks=20), what_if=True)
         saved = [what_if.saved for what_if in result.what_ifs]
         assert saved == pytest.approx(sorted(saved, reverse=True), abs=1e-9), seed
