@@ -17,7 +17,7 @@ from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.formats.starpu.sampling import import_platform
 from hetsim.study.simulate import simulate
 
-ANALYSES = ("bounds", "critical_path", "workers", "transfers", "profile", "findings")
+ANALYSES = ("bounds", "account", "critical_path", "workers", "transfers", "profile", "findings")
 
 
 def main() -> None:

@@ -151,7 +151,7 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     tasks = chain.tasks if is_chain else timeline.tasks
     on_gpu = gpu_nodes(timeline)[step_nodes(timeline)[tasks]]
     kernels = _kernels(timeline, tasks[on_gpu == (device == "gpu")])
-    title = CAUSES[device].label.replace("k", "K", 1) + (", on the critical path" * is_chain)
+    title = f"{'The critical path' if is_chain else 'All kernel time'} on the {device.upper()}"
     if kind == "compute" and kernels:
         limit = Limit("critical-path" if is_chain else kind, cause, device, kernels[0].codelet)
     elif kind == "link":

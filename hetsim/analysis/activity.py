@@ -72,8 +72,10 @@ def drivers(timeline: Timeline) -> Ints:
 def lock_holders(timeline: Timeline) -> tuple[Ints, Floats]:
     """For each step, the commuting task that it last waited for or -1, and when it could go."""
     steps = timeline.steps
-    holders, free_from = np.full(len(steps.action), -1, dtype=np.int64), steps.ready.copy()
     commutes = np.flatnonzero(steps.operand_mode & ANY_ORDER)
+    if not len(commutes):  # these views take no memory
+        return np.broadcast_to(np.int64(-1), len(steps.action)), steps.ready
+    holders, free_from = np.full(len(steps.action), -1, dtype=np.int64), steps.ready.copy()
     step = np.searchsorted(steps.operand_offsets, commutes, side="right") - 1
     order = np.lexsort((steps.start[step], steps.released[step], steps.operand_datum[commutes]))
     step, datum = step[order], steps.operand_datum[commutes[order]]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.chain import Chain, chain, last_predecessors
-from hetsim.analysis.columns import gpu_nodes, route_numbers, step_nodes, totals
+from hetsim.analysis.chain import Chain, chain
+from hetsim.analysis.columns import gpu_nodes, inputs_ready, route_numbers, step_nodes, totals
 from hetsim.analysis.copy_causes import copy_times
 from hetsim.analysis.host_threads import in_streams, launch_times
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
@@ -89,8 +89,12 @@ def _kernel_savings(timeline: Timeline, path: Chain) -> Floats:
 def _is_dependent(timeline: Timeline, path: Chain) -> bool:
     """The order of a stream is a queue, although a timeline lists it as dependencies."""
     steps, tasks, seconds = timeline.steps, path.kernels.index, path.kernels.seconds
-    inputs_at = np.append(steps.released, -np.inf)[last_predecessors(timeline)[tasks]]
-    follows = (inputs_at[1:] >= steps.end[tasks[:-1]]) | path.is_locked_out[1:]
+    ended = steps.end[tasks[:-1]]
+    follows = steps.ready[tasks[1:]] >= ended
+    # A task that the program submitted late may still have needed the one before it.
+    late = np.flatnonzero(follows & (steps.ready <= steps.submitted)[tasks[1:]])
+    follows[late] = inputs_ready(timeline, tasks[1:][late]) >= ended[late]
+    follows |= path.is_locked_out[1:]
     # Each kernel counts by how the next one follows it, and the last as the one before it.
     is_dependent = np.append(follows, follows[-1:].all())[: len(tasks)]
     return bool(seconds[is_dependent & ~in_streams(timeline)[tasks]].sum() > seconds.sum() / 2)

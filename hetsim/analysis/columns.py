@@ -44,14 +44,6 @@ def owners(offsets: Ints) -> Ints:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
-def operands_of(timeline: Timeline, chosen: Ints) -> tuple[Ints, Ints]:
-    """For each operand of these steps, its step's place in `chosen`, and its own index."""
-    offsets = timeline.steps.operand_offsets
-    firsts = np.append(0, np.cumsum(offsets[chosen + 1] - offsets[chosen]))
-    owner = owners(firsts)
-    return owner, np.arange(len(owner)) + (offsets[chosen] - firsts[:-1])[owner]
-
-
 def step_codelets(timeline: Timeline) -> tuple[list[str], Ints]:
     """The codelets' names, and each step's index among them; -1 for a directive."""
     numbers: dict[str, int] = {}
@@ -69,6 +61,33 @@ def last_where(flags: Flags, group: Ints) -> Ints:
     found = np.full(len(flags), -1, dtype=np.int64)
     found[1:] = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))[:-1]
     return np.where(group[found] == group, found, -1)
+
+
+def previous_with_key(keys: Ints) -> Ints:
+    """For each entry, the last earlier one with the same key, or -1."""
+    # NumPy sorts 16-bit integers by radix, several times as fast as wider ones.
+    narrow = keys.astype(np.int16) if keys.max(initial=0) < 2**15 else keys
+    order = np.argsort(narrow, kind="stable")
+    previous = np.empty(len(order), dtype=np.int64)
+    previous[order] = np.roll(order, 1)
+    previous[order[np.flatnonzero(np.diff(narrow[order], prepend=-2))]] = -1
+    return previous
+
+
+def ragged(offsets: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """For each entry that these steps have in a ragged column: its step's place, and its own."""
+    firsts = np.append(0, np.cumsum(offsets[chosen + 1] - offsets[chosen]))
+    owner = owners(firsts)
+    return owner, np.arange(len(owner)) + (offsets[chosen] - firsts[:-1])[owner]
+
+
+def inputs_ready(timeline: Timeline, chosen: Ints) -> Floats:
+    """When the last predecessor of each of these steps was released; 0 if it has none."""
+    steps = timeline.steps
+    owner, edge = ragged(steps.predecessor_offsets, chosen)
+    ready = np.zeros(len(chosen))
+    np.maximum.at(ready, owner, steps.released[steps.predecessors[edge]])
+    return ready
 
 
 def latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:

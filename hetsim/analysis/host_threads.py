@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hetsim.analysis.columns import Flags, last_where
+from hetsim.analysis.columns import Flags, last_where, previous_with_key
 from hetsim.core.program import Action
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -29,11 +29,7 @@ def in_streams(timeline: Timeline) -> Flags:
 
 def previous_steps(timeline: Timeline) -> Ints:
     """For each step, the one that its thread submitted before it, or -1."""
-    thread = threads(timeline)
-    order = np.argsort(thread, kind="stable")
-    previous = np.empty(len(order), dtype=np.int64)
-    previous[order] = np.where(np.diff(thread[order], prepend=-1) == 0, np.roll(order, 1), -1)
-    return previous
+    return previous_with_key(threads(timeline))
 
 
 def stops(timeline: Timeline, previous: Ints) -> Ints:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hetsim.analysis.chain import Chain
-from hetsim.analysis.columns import class_seconds, operands_of, step_nodes, totals
+from hetsim.analysis.columns import class_seconds, ragged, step_nodes, totals
 from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.pools import Pool
 from hetsim.core.timeline import Floats, Ints, Timeline
@@ -18,11 +18,12 @@ def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Fl
     steps, kernels = timeline.steps, chain.kernels
     classes, node = steps.task_class[kernels.index], step_nodes(timeline)[kernels.index]
     expected = class_seconds(timeline)[classes, node]
-    moving = _seconds_to_move(timeline, kernels.index)
     lost = np.zeros(len(classes))
     for pool in pools:
-        there = pool.seconds[classes] + moving
+        there = pool.seconds[classes]
         slow = np.flatnonzero(there < expected)
+        there[slow] += _seconds_to_move(timeline, kernels.index[slow])
+        slow = slow[there[slow] < expected[slow]]
         if len(slow):
             idle = pool.idle_share(kernels.start[slow], kernels.end[slow])
             excess = kernels.seconds[slow] * (1 - there[slow] / expected[slow])
@@ -65,9 +66,11 @@ def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Flo
 def _seconds_to_move(timeline: Timeline, tasks: Ints) -> Floats:
     """All of each task's operands, over the slowest route."""
     steps, network = timeline.steps, timeline.network
+    if not len(tasks):
+        return np.zeros(0)
     routes = {(route.resources, route.latency): route for route in network.routes.values()}
     bandwidth = min(map(network.bandwidth, routes.values()), default=np.inf)
     latency = max((route.latency for route in routes.values()), default=0.0)
     each = np.array([datum.size for datum in timeline.data]) / bandwidth + latency
-    owner, operand = operands_of(timeline, tasks)
+    owner, operand = ragged(steps.operand_offsets, tasks)
     return totals(owner, each[steps.operand_datum[operand]], len(tasks))

@@ -4,8 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from hetsim.analysis.columns import class_seconds, gpu_nodes, step_nodes, workers_per_node
-from hetsim.analysis.series import Series, overlaid
+from hetsim.analysis.columns import (
+    class_seconds,
+    gpu_nodes,
+    previous_with_key,
+    step_nodes,
+    workers_per_node,
+)
 from hetsim.core.timeline import Floats, Ints, Timeline
 
 
@@ -22,18 +27,23 @@ class Pool:
 
     def idle_share(self, starts: Floats, ends: Floats) -> Floats:
         """The share of its workers that held no task, over each of these intervals."""
-        held = self._holding.until(ends) - self._holding.until(starts)
+        held = np.zeros(len(starts))
+        for sign, (times, sums) in zip((1, -1), self._holding, strict=True):
+            # Each moment at which a task was taken, or given up, counts from then on.
+            first, last = np.searchsorted(times, starts), np.searchsorted(times, ends)
+            inside = (last - first) * ends - (sums[last] - sums[first])
+            held += sign * (first * (ends - starts) + inside)
         return 1 - np.clip(held / np.maximum(self.workers * (ends - starts), 1e-300), 0.0, 1.0)
 
     @cached_property
-    def _holding(self) -> Series:
+    def _holding(self) -> list[tuple[Floats, Floats]]:
+        """When its workers began to hold tasks and when they ceased, sorted, with running sums."""
         steps = self._steps
-        tasks = self.tasks[np.argsort(steps.worker[self.tasks], kind="stable")]
-        starts, ends = steps.taken[tasks], steps.released[tasks]
+        starts, ends = steps.taken[self.tasks], steps.released[self.tasks]
         # A GPU takes its next task early, and must not count twice for that.
-        follows = np.flatnonzero(np.diff(steps.worker[tasks]) == 0) + 1
-        starts[follows] = np.maximum(starts[follows], ends[follows - 1])
-        return overlaid(starts, np.maximum(starts, ends))
+        ahead = previous_with_key(steps.worker[self.tasks])
+        starts = np.clip(np.where(ahead >= 0, ends[ahead], 0.0), starts, ends)
+        return [(times, np.append(0.0, np.cumsum(times))) for times in map(np.sort, (starts, ends))]
 
 
 def pools(timeline: Timeline) -> list[Pool]:

@@ -14,16 +14,12 @@ class Series:
     time: Floats
     value: Floats
 
-    def until(self, times: Floats) -> Floats:
-        """The integral from 0 to each of these times."""
-        area = np.append(0.0, np.cumsum(self.value[:-1] * np.diff(self.time)))
-        piece = self._pieces(times)
-        until: Floats = area[piece] + self.value[piece] * (times - self.time[piece])
-        return until
-
     def means(self, edges: Floats) -> Floats:
         """The mean between each two of these increasing times."""
-        piece, until, widths = self._pieces(edges), self.until(edges), np.diff(edges)
+        area = np.append(0.0, np.cumsum(self.value[:-1] * np.diff(self.time)))
+        piece = self._pieces(edges)
+        until = area[piece] + self.value[piece] * (edges - self.time[piece])
+        widths = np.diff(edges)
         means = self.value[piece[:-1]]
         np.divide(np.diff(until), widths, out=means, where=np.diff(piece) > 0)
         return np.maximum(means, 0.0)

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.activity import drivers
-from hetsim.analysis.chain import last_predecessors
-from hetsim.analysis.columns import Cover, kernel_seconds, last_where, route_numbers, totals
+from hetsim.analysis.columns import (
+    Cover,
+    inputs_ready,
+    kernel_seconds,
+    previous_with_key,
+    route_numbers,
+    totals,
+)
 from hetsim.analysis.host_threads import previous_steps, stops
 from hetsim.analysis.longest_path import longest_path
 from hetsim.analysis.pools import Pool
@@ -41,7 +47,7 @@ def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
     if not len(stopped):
         return 0.0
     blocked = Cover(steps.submitted[previous[stopped]], steps.released[awaited[stopped]])
-    could_start = np.append(steps.released, 0.0)[last_predecessors(timeline)]
+    could_start = inputs_ready(timeline, np.arange(len(previous)))
     moves = np.flatnonzero(np.isin(steps.action, (Action.UPLOAD, Action.DOWNLOAD)))
     missed = [(could_start[moves], steps.submitted[moves])]
     for pool in pools:
@@ -83,8 +89,8 @@ def _dependent_seconds(timeline: Timeline) -> float:
     """The longest chain of dependencies alone, with what each step took once it had a worker."""
     steps, tasks = timeline.steps, timeline.tasks
     began = steps.ready.copy()
-    tasks = tasks[np.lexsort((steps.end[tasks], steps.worker[tasks]))]
-    ahead = last_where(np.ones(len(tasks), dtype=bool), steps.worker[tasks])
+    tasks = tasks[np.argsort(steps.end[tasks], kind="stable")]
+    ahead = previous_with_key(steps.worker[tasks])
     free = np.where(ahead >= 0, steps.end[tasks[ahead]], 0.0)
     began[tasks] = np.clip(free, steps.ready[tasks], steps.start[tasks])
     return longest_path(

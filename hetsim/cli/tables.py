@@ -53,7 +53,12 @@ def _print_account(console: Console, account: Account) -> None:
         rows = [
             [k.codelet, f"{k.count:,}", format_time(k.seconds), k.share] for k in account.kernels
         ]
-        header = [account.kernels_title.replace("K", "k", 1), "tasks", "time", "share"]
+        header = [
+            account.kernels_title[0].lower() + account.kernels_title[1:],
+            "tasks",
+            "time",
+            "share",
+        ]
         print_table(console, "", header, _first(rows, _MOST_KERNELS))
     if account.limit.link:
         rows = [

@@ -1,0 +1,213 @@
+"""The events of a run, and the one that each of them last waited for."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+import numpy as np
+
+from hetsim.analysis.activity import drivers, holds_driver, lock_holders
+from hetsim.analysis.columns import gpu_nodes, previous_with_key, route_numbers
+from hetsim.analysis.host_threads import previous_steps, stops
+from hetsim.analysis.pools import Pool
+from hetsim.core.timeline import Ints, Timeline
+
+START = -1
+_UNKNOWN = -2
+# Workers count as occupied if they were idle for less than this share of the time.
+_IDLE = 0.5
+_ROUNDING = 1 + 1e-12
+
+
+class Events:
+    """Numbers the ends of the steps, then their submissions, then the ends of the copies.
+
+    The common parents are found for all events at once. The others are looked for one by one, and
+    only for the events that the walk reaches. Only a kernel or a copy that takes time can be waited
+    for as the user of a resource, so no parent ever leads back to its own event.
+    """
+
+    def __init__(self, timeline: Timeline, pools: list[Pool]) -> None:
+        steps, copies = timeline.steps, timeline.copies
+        self.timeline = timeline
+        self.count = len(steps.action)
+        self.first_copy = 2 * self.count
+        self.parent = np.full(self.first_copy + len(copies.end), _UNKNOWN, dtype=np.int32)
+        self.queued = np.zeros(self.count, dtype=bool)  # its parent only had its worker
+        self.launch_bound = np.zeros(self.count, dtype=bool)  # and ran while it was launched
+        self.holder, self.ready_at = lock_holders(timeline)
+        self._is_gpu: list[bool] = gpu_nodes(timeline).tolist()
+        self._node = [*(worker.node for worker in timeline.workers), -1]
+        self._held_driver = np.where(holds_driver(timeline), drivers(timeline), -2).astype(np.int16)
+        self._any_held = bool((self._held_driver >= 0).any())
+        self._quickest_launch = np.inf
+        self._awaited: Ints | None = None
+        kernels = np.concatenate([self._link_queues(pool) for pool in pools], dtype=np.int32)
+        self._follow_faster_pools(pools)
+        lasting = self._link_routes().astype(np.int32)
+        ends = np.concatenate((steps.end[kernels], copies.end[lasting]))
+        self._ended = np.append(kernels, self.first_copy + lasting)[
+            ends.argsort(kind="stable")
+        ].data
+        ends.sort(kind="stable")
+        self._ends = ends.data
+
+    def walk_back(self) -> Ints:
+        """From the first event of the chain to the last of the run."""
+        steps, copies = self.timeline.steps, self.timeline.copies
+        event = int(steps.end.argmax())
+        if len(copies.end) and copies.end[-1] > steps.end[event]:
+            event = len(self.parent) - 1
+        parent, path = self.parent.data, np.empty_like(self.parent)
+        visited, length = path.data, 0
+        while event != START and length < len(visited):
+            visited[length] = event
+            length += 1
+            event = self._find_parent(event) if parent[event] == _UNKNOWN else parent[event]
+        return path[:length][::-1].astype(np.int64)
+
+    def _link_queues(self, pool: Pool) -> Ints:
+        """Links the kernels that began as the one before them ended. Returns all that took time."""
+        steps = self.timeline.steps
+        tasks = pool.tasks[(steps.end > steps.start + steps.stall)[pool.tasks]]
+        ahead = previous_with_key(steps.worker[tasks])
+        start = steps.start[tasks]
+        follows = (ahead >= 0) & (steps.end[tasks[ahead]] == start) & (steps.stall[tasks] == 0)
+        follows &= start > self.ready_at[tasks]
+        self.parent[tasks[follows]], self.queued[tasks[follows]] = tasks[ahead[follows]], True
+        if pool.is_gpu:
+            self._quickest_launch = (start - steps.fetched[tasks]).min(
+                initial=self._quickest_launch
+            )
+        return tasks
+
+    def _link_routes(self) -> Ints:
+        """The same for copies."""
+        copies = self.timeline.copies
+        lasting = np.flatnonzero(copies.end > copies.start)
+        ahead = previous_with_key(route_numbers(self.timeline)[lasting])
+        follows = (ahead >= 0) & (copies.end[lasting[ahead]] == copies.start[lasting])
+        self.parent[self.first_copy + lasting[follows]] = self.first_copy + lasting[ahead[follows]]
+        return lasting
+
+    def _follow_faster_pools(self, pools: list[Pool]) -> None:
+        """A task that ran on a slow device while a fast one was occupied leads to the fast one."""
+        steps = self.timeline.steps
+        for fast in (pool for pool in pools if len(pool.tasks)):
+            ends = steps.end[fast.tasks]
+            for slow in pools:
+                is_better = fast.seconds / fast.workers < slow.seconds / slow.workers
+                if not is_better.any():
+                    continue
+                tasks = slow.tasks[is_better[steps.task_class[slow.tasks]]]
+                last = np.searchsorted(ends, steps.end[tasks] / _ROUNDING) - 1
+                overlaps = (last >= 0) & (ends[last] > steps.start[tasks] + steps.stall[tasks])
+                tasks, last = tasks[overlaps], last[overlaps]
+                if len(tasks):
+                    occupied = fast.idle_share(steps.start[tasks], ends[last]) < _IDLE
+                    self.parent[tasks[occupied]] = fast.tasks[last[occupied]]
+                    self.queued[tasks[occupied]] = False
+
+    def _find_parent(self, event: int) -> int:
+        if event < self.count:
+            return self._before_step(event)
+        if event >= self.first_copy:
+            return self._before_copy(event - self.first_copy)
+        return self._before_submission(event - self.count)
+
+    def _ended_between(self, since: float, until: float) -> Iterator[tuple[int, float]]:
+        """The kernels and copies that ended after one time and by another, the latest first."""
+        position = bisect_right(self._ends, until * _ROUNDING) - 1
+        while position >= 0 and self._ends[position] > since:
+            yield self._ended[position], self._ends[position]
+            position -= 1
+
+    def _before_step(self, step: int) -> int:
+        """What ends at the very instant at which a step gets its data, or starts, set that off."""
+        steps, copies = self.timeline.steps, self.timeline.copies
+        worker, start, fetched = steps.worker[step], steps.start[step], steps.fetched[step]
+        begin = start + steps.stall[step] if worker >= 0 else steps.end[step]
+        node, since, hidden = self._node[worker], self.ready_at[step], START
+        for event, end in self._ended_between(since, begin):
+            copy = event - self.first_copy
+            if hidden != START and end <= steps.start[hidden]:
+                break
+            if copy >= 0:
+                is_awaited = steps.taken[step] < end <= (begin if begin > start else fetched)
+                if (
+                    copies.step[copy] == step
+                    or self._held_driver[copy] == node
+                    or (is_awaited and node in (copies.source[copy], copies.destination[copy]))
+                    or end in (fetched, begin)
+                ):
+                    return event
+            elif steps.worker[event] == worker and end <= start * _ROUNDING:
+                if not self._ran_during_launch(event, step):
+                    self.queued[step] = True
+                    return event
+                hidden = event if steps.start[event] > since else START
+            elif steps.released[event] in (fetched, begin):
+                return self._release(event)
+        self.launch_bound[step] = hidden != START
+        return self._readiness(step) if hidden == START else hidden
+
+    def _ran_during_launch(self, kernel: int, task: int) -> bool:
+        """The task's launch must have begun before that kernel ended, and took longer than it."""
+        steps = self.timeline.steps
+        start, end = steps.start[task], steps.end[kernel]
+        return bool(
+            0 < start - end < self._quickest_launch * (1 - 1e-6)
+            and self._is_gpu[self._node[steps.worker[task]]]
+            and end - steps.start[kernel] <= start - steps.taken[task]
+        )
+
+    def _before_copy(self, copy: int) -> int:
+        steps, copies = self.timeline.steps, self.timeline.copies
+        step, start, datum = int(copies.step[copy]), copies.start[copy], copies.datum[copy]
+        source, destination = int(copies.source[copy]), int(copies.destination[copy])
+        gpus = [node for node in (source, destination) if self._is_gpu[node]]
+        moments = (copies.requested[copy], start)
+        was_ready = step >= 0 and self.ready_at[step] <= start * _ROUNDING
+        for event, end in self._ended_between(self.ready_at[step] if was_ready else 0.0, start):
+            other = event - self.first_copy
+            if other >= 0:
+                ends = (copies.source[other], copies.destination[other])
+                shares = ends == (source, destination) or ends[0] in gpus or ends[1] in gpus
+                if shares or copies.datum[other] == datum >= 0 or end in moments:
+                    return event
+            elif steps.released[event] in moments:
+                return self._release(event)
+            elif self._node[steps.worker[event]] in (destination, *gpus):
+                return event
+        return self._readiness(step) if was_ready else START
+
+    def _before_submission(self, step: int) -> int:
+        """Links all the submissions that followed no wait, when the walk first reaches one."""
+        if self._awaited is None:
+            previous = previous_steps(self.timeline)
+            self._awaited = stops(self.timeline, previous)
+            before = np.where(previous >= 0, self.count + previous, START)
+            self.parent[self.count : self.first_copy] = np.where(
+                self._awaited < 0, before, _UNKNOWN
+            )
+        awaited = int(self._awaited[step])
+        return self._release(awaited) if awaited >= 0 else int(self.parent[self.count + step])
+
+    def _readiness(self, step: int) -> int:
+        """The event that made a step ready."""
+        steps, last = self.timeline.steps, int(self.holder[step])
+        first, stop = steps.predecessor_offsets[step], steps.predecessor_offsets[step + 1]
+        if last < 0 and stop > first:
+            last = max(steps.predecessors[first:stop].tolist(), key=steps.released.__getitem__)
+        on_time = last >= 0 and steps.released[last] >= steps.submitted[step]
+        return self._release(last) if on_time else self.count + step
+
+    def _release(self, step: int) -> int:
+        """The last event before a step's successors could go: its end, or that of a copy that
+        kept its driver from noticing."""
+        if self._any_held:
+            steps = self.timeline.steps
+            node = self._node[steps.worker[step]]
+            for event, _ in self._ended_between(steps.end[step], steps.released[step]):
+                if event >= self.first_copy and self._held_driver[event - self.first_copy] == node:
+                    return event
+        return step
