@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from hetsim.analysis.account import CAUSES, COPYING
+from hetsim.analysis.account import CAUSES, COPYING, Account
 from hetsim.analysis.run import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.errors import listing
@@ -179,10 +179,14 @@ def paired(before: Sequence[Run], after: Sequence[Run]) -> tuple[Pair, ...]:
     return tuple(alike or (pairs if 1 in (len(before), len(after)) else pairs[:1]))
 
 
+def compared_account(run: Run) -> Account:
+    """The scheduler's part is left out: as an estimate, it would blur what the two runs show."""
+    return run.account_with(scheduler=0.0)
+
+
 def _causes(run: Run, *, with_copies: bool) -> dict[str, _Amount]:
     found: dict[str, _Amount] = {}
-    # The scheduler's part is only an estimate, which would blur what the two runs show.
-    for part in run.account_with(scheduler=0.0).parts:
+    for part in compared_account(run).parts:
         is_merged = not with_copies and part.cause in (*COPYING, "overhead")
         label = "copies and overhead" if is_merged else part.label
         found[label] = _Amount(found.get(label, _Amount()).seconds + part.seconds)

@@ -156,12 +156,13 @@ def _advice(
     if not useful:
         return sentences + [f"None of the {len(what_ifs)} changes tried saves 1%."] * bool(what_ifs)
     best = useful[0]
-    text = f"The best change tried, {best.change}, brings it to {format_time(best.completion)}"
+    sentences.append(
+        f"The best change tried, {best.change}, brings it to {format_time(best.completion)}."
+    )
+    sentences += [f"Adding {each.added}: {format_time(each.completion)}." for each in combined]
     cure = next((each for each in useful if each.relieves == account.limit.kind), best)
     if cure is not best:
-        text += f"; {cure.change} brings it to {format_time(cure.completion)}"
-    sentences.append(text + ".")
-    sentences += [f"Adding {each.added}: {format_time(each.completion)}." for each in combined]
+        sentences.append(f"Alone, {cure.change} brings it to {format_time(cure.completion)}.")
     shortest = min(each.completion for each in (*useful, *combined))
     if not run.is_own_schedule and shortest < run.bounds.largest:
         sentences.append("The lower bound is for the scenario as it is, so a change can beat it.")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from hetsim.analysis.account import Account
-from hetsim.analysis.comparison import Comparison
+from hetsim.analysis.comparison import Comparison, compared_account
 from hetsim.analysis.headline import Headline, headline
 from hetsim.analysis.run import Interval, Run
 from hetsim.analysis.tables import Table, run_table
@@ -50,7 +50,7 @@ class Result:
     def account_of(self, run: Run) -> Account:
         """Where a run's time went, given what the what-ifs and the other schedulers have shown."""
         if self.comparison:
-            return run.account
+            return compared_account(run)
         savings = savings_by_limit(self.what_ifs)
         if run is not self.best:
             behind = run.completion - self.best.completion
