@@ -8,7 +8,7 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 Flags = NDArray[np.bool_]
 
 # A duration with one of these bases is an estimate: nothing near its size was measured.
-ESTIMATED = ("extrapolated", "roofline", "speed-up")
+ESTIMATED = ("extrapolated", "carried", "roofline", "speed-up")
 
 
 def step_nodes(timeline: Timeline) -> Ints:
@@ -19,6 +19,11 @@ def step_nodes(timeline: Timeline) -> Ints:
 
 def gpu_nodes(timeline: Timeline) -> Flags:
     return np.array([node.is_gpu for node in timeline.nodes], dtype=bool)
+
+
+def route_numbers(timeline: Timeline) -> Ints:
+    """For each copy, its source times the number of nodes, plus its destination."""
+    return timeline.copies.source * np.int64(len(timeline.nodes)) + timeline.copies.destination
 
 
 def workers_per_node(timeline: Timeline) -> Ints:
@@ -46,7 +51,7 @@ def step_codelets(timeline: Timeline) -> tuple[list[str], Ints]:
     return list(numbers), np.array([*by_class, -1], dtype=np.int64)[timeline.steps.task_class]
 
 
-def totals(group: Ints, amounts: Floats | Ints, count: int = 0) -> Floats:
+def totals(group: Ints, amounts: Floats | Ints | Flags, count: int = 0) -> Floats:
     """The sum of the amounts in each group."""
     return np.bincount(group, amounts, minlength=count).astype(np.float64)
 
@@ -56,6 +61,50 @@ def last_where(flags: Flags, group: Ints) -> Ints:
     found = np.full(len(flags), -1, dtype=np.int64)
     found[1:] = np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))[:-1]
     return np.where(group[found] == group, found, -1)
+
+
+def previous_with_key(keys: Ints) -> Ints:
+    """For each entry, the last earlier one with the same key, or -1."""
+    # NumPy sorts 16-bit integers by radix, several times as fast as wider ones.
+    narrow = keys.astype(np.int16) if keys.max(initial=0) < 2**15 else keys
+    order = np.argsort(narrow, kind="stable")
+    previous = np.empty(len(order), dtype=np.int64)
+    previous[order] = np.roll(order, 1)
+    previous[order[np.flatnonzero(np.diff(narrow[order], prepend=-2))]] = -1
+    return previous
+
+
+def ragged(offsets: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """For each entry that these steps have in a ragged column: its step's place, and its own."""
+    firsts = np.append(0, np.cumsum(offsets[chosen + 1] - offsets[chosen]))
+    owner = owners(firsts)
+    return owner, np.arange(len(owner)) + (offsets[chosen] - firsts[:-1])[owner]
+
+
+def inputs_ready(timeline: Timeline, chosen: Ints) -> Floats:
+    """When the last predecessor of each of these steps was released; 0 if it has none."""
+    steps = timeline.steps
+    owner, edge = ragged(steps.predecessor_offsets, chosen)
+    ready = np.zeros(len(chosen))
+    np.maximum.at(ready, owner, steps.released[steps.predecessors[edge]])
+    return ready
+
+
+def latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
+    """For each wanted key, its last entry at or before a time, or -1. `times` is in order."""
+    if not len(keys):
+        return np.full(len(wanted), -1, dtype=np.int64)
+    span = np.int64(len(keys) + 1)
+    order = np.argsort(keys, kind="stable")
+    limits = wanted * span + np.searchsorted(times, by, side="right")
+    position = np.searchsorted(keys[order] * span + order, limits) - 1
+    return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)
+
+
+def kernel_seconds(timeline: Timeline, tasks: Ints) -> Floats:
+    """How long these tasks computed, without their page faults."""
+    steps = timeline.steps
+    return steps.end[tasks] - steps.start[tasks] - steps.stall[tasks]
 
 
 class Cover:
@@ -72,6 +121,11 @@ class Cover:
         self._lengths = np.concatenate(([0.0], reach - starts))
         self._before = np.cumsum(self._lengths) - self._lengths
         self.length = float(self._lengths.sum())
+
+    @classmethod
+    def of(cls, intervals: list[tuple[Floats, Floats]]) -> "Cover":
+        """From several pairs of starts and ends."""
+        return cls(*(np.concatenate(ends) for ends in zip(*intervals, strict=True)))
 
     def within(self, starts: Floats, ends: Floats) -> Floats:
         """How much of each of these intervals is covered."""

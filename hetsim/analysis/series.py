@@ -39,7 +39,7 @@ class Series:
 def ready_tasks(timeline: Timeline) -> Series:
     """Tasks that are ready and have not started."""
     steps, tasks = timeline.steps, timeline.tasks
-    return _overlaid(steps.ready[tasks], steps.start[tasks], np.ones(len(tasks)))
+    return overlaid(steps.ready[tasks], steps.start[tasks])
 
 
 def flop_rate(timeline: Timeline, tasks: Ints | None = None) -> Series:
@@ -90,10 +90,12 @@ def link_load(timeline: Timeline) -> dict[str, Series]:
 
 def _spread(starts: Floats, ends: Floats, amounts: Floats) -> Series:
     lasting = ends > starts
-    return _overlaid(starts[lasting], ends[lasting], amounts[lasting] / (ends - starts)[lasting])
+    return overlaid(starts[lasting], ends[lasting], amounts[lasting] / (ends - starts)[lasting])
 
 
-def _overlaid(starts: Floats, ends: Floats, heights: Floats) -> Series:
+def overlaid(starts: Floats, ends: Floats, heights: Floats | None = None) -> Series:
+    """The sum of the heights of the intervals that cover each instant; by default their number."""
+    heights = np.ones(len(starts)) if heights is None else heights
     series = _summed(np.concatenate((starts, ends)), np.concatenate((heights, -heights)))
     residue = 1e-9 * heights.max(initial=0.0)
     return Series(series.time, np.where(series.value > residue, series.value, 0.0))

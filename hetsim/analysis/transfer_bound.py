@@ -34,7 +34,7 @@ def transfer_bound(timeline: Timeline, can_run: Flags) -> float:
     if not len(reads.value):
         return 0.0
     lone = np.identity(len(gpus), dtype=bool)
-    routes = np.array(list(timeline.network.routes)).reshape(-1, 2)
+    routes = np.array(list(timeline.network.routes), dtype=np.int64).reshape(-1, 2)
     bound = 0.0
     for inside in np.unique([gpus, ~gpus, *lone, *~lone], axis=0):
         is_outside, is_inside = ~(reads.places @ inside), ~(reads.places @ ~inside)

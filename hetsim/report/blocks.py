@@ -41,6 +41,9 @@ class Fact:
     name: str
     value: str
     note: str = ""
+    colour: str = ""  # the colour of a swatch before the name
+    tag: str = ""  # a badge after the note, which also makes the tile stand out
+    meaning: str = ""  # shown under the pointer
 
 
 @dataclass(frozen=True)
@@ -57,16 +60,21 @@ class Cell:
     colour: str = ""  # the colour of a swatch before the text
     tag: str = ""  # a badge after the text
     note: str = ""  # a quieter second line
+    fold: tuple[str, str] = ("", "")  # the title and the lines of a folded text below that
+
+
+Row = Sequence[str | Cell]
 
 
 @dataclass(frozen=True)
 class Table(Block):
     headings: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Row]
     title: str = ""
     note: str = ""
     text_columns: int = 1  # the columns after these hold numbers, and align to the right
     shown: int = 12  # further rows appear on request
+    sorted_by: str = ""  # the heading whose largest comes first; the reader can then choose another
 
 
 @dataclass(frozen=True)
@@ -74,9 +82,9 @@ class Chart(Block):
     """A Plotly figure as plain data. Users' names in it must go through `text.plain`."""
 
     figure: Spec
-    title: str = ""
+    title: str
     note: str = ""
-    least_width: int = 0  # pixels; in a narrower window the chart scrolls
+    least_width: int = 0  # pixels; in a narrower window the chart is scaled down
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,7 @@ class Track:
     label: str = ""  # by default the scheduler's name
     bounds: Mapping[str, float] = field(default_factory=dict)  # lower bounds in seconds, by name
     critical_path: Sequence[int] = ()  # the steps on it
+    estimate: tuple[float, float] | None = None  # the range of its completion time
     panels: Sequence[Chart] = ()  # charts below it, whose x counts in `gantt.shared_unit`
 
 
@@ -116,6 +125,7 @@ class Gantts(Block):
     """Gantt charts on one linked time axis, in this order."""
 
     tracks: Sequence[Track]
+    colours: Mapping[str, str]  # by codelet, for the whole page
     # If set, the tracks are the page's `choices`. The chosen one comes first, with its panels.
     follow_choice: bool = False
 
@@ -131,6 +141,6 @@ class Section:
 class Page:
     title: str
     subtitle: str
-    sections: Sequence[Section]  # the first one's title shows in the menu alone
+    sections: Sequence[Section]  # the first one's title shows only in the menu
     choices: Sequence[str] = ()
     chosen: int = 0
