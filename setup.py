@@ -15,11 +15,11 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 HOT_MODULES = {
-    "core": "steps queues dependencies",
+    "core": "details steps queues dependencies",
     "planning": "plan program_builder",
-    "runtime": "machine log tasks task_queue scheduler dispatcher worker",
+    "runtime": "machine log tasks task_queue scheduler dispatcher worker streams",
     "runtime/data": "replicas channels memory coherence prefetch copy_engine directives manager",
-    "simulation": "clock contention sharing streams machine",
+    "simulation": "clock contention sharing shared_gpu streams machine",
     "schedulers": "eager stealing dmda",
     "analysis": "longest_path",
 }

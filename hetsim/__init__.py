@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hetsim.runtime.scheduler import Scheduler
     from hetsim.study.api import run
     from hetsim.study.saved import load_result, save_result
+    from hetsim.study.sweep.api import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "read_graph",
     "run",
     "save_result",
+    "sweep",
     "write_graph",
     "write_report",
 ]
@@ -46,6 +48,7 @@ _MODULES = {
     "runtime.scheduler": ("Scheduler",),
     "study.api": ("run",),
     "study.saved": ("load_result", "save_result"),
+    "study.sweep.api": ("sweep",),
 }
 
 

@@ -45,7 +45,10 @@ def lower_bounds(timeline: Timeline) -> Bounds:
     if not timeline.exact_durations:
         observed = np.maximum(steps.end - steps.start - steps.stall, 0.0)
         durations = np.minimum(durations, observed)
-        seconds = np.minimum(seconds, _observed_means(timeline, observed))
+        # A kernel on a stream uses only its share of the GPU, for as long as it would last alone.
+        used = np.where(steps.duration > 0, steps.share * steps.duration, observed)
+        seconds = np.minimum(seconds, _observed_means(timeline, used))
+        durations[tasks] = np.where(steps.duration > 0, steps.duration, durations)[tasks]
     found = (
         longest_path(
             durations, steps.predecessor_offsets, steps.predecessors, steps.action == Action.WAIT

@@ -131,6 +131,7 @@ def _too_soon(timeline: Timeline, step: int, other: int) -> str:
 
 def _overlaps(timeline: Timeline, slack: float) -> Iterator[str]:
     steps, tasks = timeline.steps, timeline.tasks
+    tasks = tasks[steps.duration[tasks] == 0]  # the others are on streams, and share their GPU
     tasks = tasks[np.lexsort((steps.end[tasks], steps.start[tasks], steps.worker[tasks]))]
     one, other = tasks[:-1], tasks[1:]
     clash = (steps.worker[one] == steps.worker[other]) & (

@@ -93,9 +93,7 @@ def _dependent_seconds(timeline: Timeline) -> float:
     ahead = previous_with_key(steps.worker[tasks])
     free = np.where(ahead >= 0, steps.end[tasks[ahead]], 0.0)
     began[tasks] = np.clip(free, steps.ready[tasks], steps.start[tasks])
+    no_waits = np.zeros(len(began), dtype=bool)
     return longest_path(
-        (steps.released - began).tolist(),
-        steps.predecessor_offsets.tolist(),
-        steps.predecessors.tolist(),
-        [False] * len(began),
+        steps.released - began, steps.predecessor_offsets, steps.predecessors, no_waits
     )

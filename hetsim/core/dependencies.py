@@ -61,8 +61,9 @@ def topological_order(graph: TaskGraph) -> Sequence[int]:
     """
     count = len(graph.steps)
     in_order = True
-    for index, after in graph.steps.after.items():
-        for other in after:
+    steps = graph.steps
+    for index in range(count if len(steps.after) else 0):
+        for other in steps.after_of(index):
             if not 0 <= other < count:
                 problem = f"'{graph.name_of(index)}' comes after step {other}, which does not exist"
                 raise InputError(problem, graph.place_of(graph.steps[index]))

@@ -7,6 +7,7 @@ from typing import SupportsFloat, SupportsInt
 from hetsim.core.errors import InputError, Place, suggest
 from hetsim.core.limits import MAX_DATA, check_limit
 from hetsim.core.memo import Memo
+from hetsim.core.patterns import NameIndex
 from hetsim.core.program import READ, WRITE, Datum, Kernel, Step, Task
 from hetsim.core.steps import StepTable
 from hetsim.core.units import parse_size, parse_time
@@ -22,6 +23,11 @@ class TaskGraph:
         self.data: list[Datum] = []
         self.steps = StepTable()
         self.file = ""
+        # The names of the host threads and of the streams that steps refer to by number.
+        self.threads: list[str] = []
+        self.streams: list[str] = []
+        # True where the program is its own schedule, so that no task runtime's overheads apply.
+        self.self_scheduled = False
         # False where `after` is the whole truth, as in a recorded trace.
         self.infer_dependencies = True
         # The models to try for a codelet, in order, before the one of its own name.
@@ -30,6 +36,7 @@ class TaskGraph:
         self.calibrate_arguments = ""
         self.planned = Memo()  # the parts of plans that were made of this graph
         self._data_by_name: dict[str, int] = {}
+        self._name_index = NameIndex([])
 
     def add_data(
         self,
@@ -106,10 +113,9 @@ class TaskGraph:
         """The datum of this name or, failing that, those that match it with * as a wildcard."""
         if pattern in self._data_by_name or "*" not in pattern:
             return [self.index_of(pattern)]
-        from fnmatch import fnmatchcase
-
-        stars_only = pattern.replace("[", "[[]").replace("?", "[?]")
-        found = [i for name, i in self._data_by_name.items() if fnmatchcase(name, stars_only)]
+        if len(self._name_index.names) != len(self.data):
+            self._name_index = NameIndex([datum.name for datum in self.data])
+        found = self._name_index.matching(pattern)
         return found or [self.index_of(pattern)]
 
     def tasks(self) -> Iterator[Task]:

@@ -53,6 +53,8 @@ class Action(IntEnum):
     ENTER = 8  # opens a data region
     EXIT = 9  # closes the innermost data region
     MERGE = 10  # gathers a reduction; the runtime inserts these itself
+    COPY = 11  # `size` bytes that are no datum, as a profile records them
+    MEMSET = 12  # lasts its `duration` on a GPU, and holds nothing
 
 
 # The engine compares these plain numbers for every step, since an enum's members are slow to read.
@@ -109,7 +111,19 @@ class Kernel:
 class Step:
     """One entry of a program. Data and earlier steps are given by their index in the graph."""
 
-    __slots__ = ("after", "data", "line", "modes", "name")
+    thread = 0  # which of the graph's `threads` submits it
+    # Which of the graph's `streams` it is on, or -1. The steps of a stream run in order, and its
+    # tasks start on their GPU as soon as they are ready, with no scheduler.
+    stream = -1
+    host_time = 0.0  # the thread's own work just before it submits the step
+    launch_time = 0.0  # the part of `host_time` that is the cost of issuing the step
+    delay = 0.0  # from when it is submitted and its predecessors have ended, until it is ready
+    # How long a stream's task, a COPY or a MEMSET lasts when it is alone; -1 leaves it to the
+    # platform. A task's scales as its kernel's time for `gpu` does, under speed-ups for instance.
+    duration = -1.0
+    share = 1.0  # the part of its GPU that a stream's task fills
+    size = 0  # the bytes of a COPY
+    staging = 0.0  # how long a COPY holds its route before the bytes begin to flow
 
     def __init__(self, data: tuple[int, ...], modes: tuple[int, ...]) -> None:
         self.data = data
@@ -120,8 +134,6 @@ class Step:
 
 
 class Task(Step):
-    __slots__ = ("kernel", "priority")
-
     def __init__(
         self, kernel: Kernel, data: tuple[int, ...], modes: tuple[int, ...], priority: int = 0
     ) -> None:
@@ -131,9 +143,10 @@ class Task(Step):
 
 
 class Directive(Step):
-    """Any step but a task. `region` goes with ENTER; `device` with the steps that move data."""
+    """Any step but a task. `region` goes with ENTER; `device` with the steps that move data.
 
-    __slots__ = ("action", "asynchronous", "device", "region")
+    A COPY goes from `source` to `device`, and in either an empty name stands for the first host.
+    """
 
     def __init__(
         self,
@@ -142,9 +155,11 @@ class Directive(Step):
         device: str = "",
         asynchronous: bool | None = None,
         region: Region | None = None,
+        source: str = "",
     ) -> None:
         super().__init__(data, (READ,) * len(data))
         self.action = action
         self.device = device
         self.asynchronous = asynchronous
         self.region = region
+        self.source = source

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from librt.vecs import append, vec
+import numpy as np
+from librt.vecs import append, extend, vec
 from mypy_extensions import i32, i64, u8
 
+from hetsim.core.details import Details, OptionalColumn
 from hetsim.core.limits import MAX_OPERANDS, MAX_STEPS, check_limit
 from hetsim.core.program import TASK, Action, Directive, Kernel, Region, Step, Task
 
-_DirectiveKind = tuple[Action, str, bool | None, Region | None]
+DirectiveKind = tuple[Action, str, bool | None, Region | None, str]
 
 
 class StepTable:
@@ -26,10 +28,14 @@ class StepTable:
         self.operand_offsets = vec[i32]([0])
         self.operand_datum = vec[i32]()
         self.operand_mode = vec[u8]()
-        self.names: dict[int, str] = {}
-        self.after: dict[int, tuple[int, ...]] = {}
+        self.names: list[str] = []  # it ends with the last step that has one
+        # The steps that step i comes after lie in `after`, from after_first[i] up to after_end[i].
+        self.after = vec[i64]()
+        self.after_first = OptionalColumn("after_first", 0)
+        self.after_end = OptionalColumn("after_end", 0)
+        self.details = Details()
         self.kernels: list[Kernel] = []
-        self.directive_kinds: list[_DirectiveKind] = []
+        self.directive_kinds: list[DirectiveKind] = []
         self.replacements = 0  # with the length, this tells whether the table has changed
         self.is_priority_shared = False  # a plan holds that column, which must then not change
         self._kinds: dict[object, int] = {}
@@ -52,6 +58,42 @@ class StepTable:
         self._describe(index, step)
         return index
 
+    def extend(
+        self,
+        kinds: list[Step],
+        kind: Any,
+        names: list[str],
+        after_offsets: Any,
+        after: Any,
+        **details: Any,
+    ) -> None:
+        """Appends many steps without operands, given as arrays with a row for each.
+
+        A step is like `kinds[kind[row]]` in its kernel or its directive, and comes after
+        `after[after_offsets[row]:after_offsets[row + 1]]`. `details` go by the fields of Step.
+        """
+        first, count = len(self.action), len(kind)
+        check_limit(first + count, MAX_STEPS, "tasks")
+        actions = np.array([getattr(step, "action", TASK) for step in kinds], np.uint8)
+        self.action = extend(self.action, actions[kind])
+        self.kind = extend(self.kind, np.array(list(map(self._kind, kinds)), np.int32)[kind])
+        self.priority = extend(self.priority, np.zeros(count, np.int64))
+        self.line = extend(self.line, np.zeros(count, np.int32))
+        operands = np.full(count, len(self.operand_datum), np.int32)
+        self.operand_offsets = extend(self.operand_offsets, operands)
+        self.names += [""] * (first - len(self.names)) + names
+        self.after_first.set_from(first, after_offsets[:-1] + len(self.after))
+        self.after_end.set_from(first, after_offsets[1:] + len(self.after))
+        self.after = extend(self.after, np.ascontiguousarray(after, np.int64))
+        for name, values in details.items():
+            getattr(self.details, name).set_from(first, values)
+
+    def name_of(self, index: int) -> str:
+        return self.names[index] if 0 <= index < len(self.names) else ""
+
+    def after_of(self, index: int) -> vec[i64]:
+        return self.after[self.after_first.whole(index) : self.after_end.whole(index)]
+
     def __len__(self) -> int:
         return len(self.action)
 
@@ -70,10 +112,14 @@ class StepTable:
             modes: tuple[int, ...] = tuple(self.operand_mode[first:end])
             step = Task(self.kernels[kind], data, modes, self.priority[index])
         else:
-            action, device, asynchronous, region = self.directive_kinds[kind]
-            step = Directive(action, data, device, asynchronous, region)
-        step.name = self.names.get(index, "")
-        step.after = self.after.get(index, ())
+            action, device, asynchronous, region, source = self.directive_kinds[kind]
+            step = Directive(action, data, device, asynchronous, region, source)
+        step.name = self.name_of(index)
+        step.after = tuple(self.after_of(index))
+        for column in self.details.in_use():
+            setattr(
+                step, column.name, column.whole(index) if column.is_whole else column.get(index)
+            )
         step.line = self.line[index]
         return step
 
@@ -90,8 +136,6 @@ class StepTable:
             self.priority, self.is_priority_shared = self.priority[:], False
         self.priority[index] = step.priority if isinstance(step, Task) else 0
         self.kind[index] = self._kind(step)
-        self.names.pop(index, None)
-        self.after.pop(index, None)
         self._describe(index, step)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,16 +162,20 @@ class StepTable:
 
     def _describe(self, index: int, step: Step) -> None:
         self.line[index] = step.line
-        if step.name:
+        if step.name or index < len(self.names):
+            self.names += [""] * (index + 1 - len(self.names))
             self.names[index] = step.name
-        if step.after:
-            self.after[index] = step.after
+        self.after_first.set(index, float(len(self.after)) if step.after else 0.0)
+        self.after = extend(self.after, step.after)
+        self.after_end.set(index, float(len(self.after)) if step.after else 0.0)
+        for column in self.details.columns:
+            column.set(index, getattr(step, column.name))
 
     def _kind(self, step: Step) -> int:
         if isinstance(step, Task):
             return self._kernel_kind(step.kernel)
         assert isinstance(step, Directive)
-        kind = (step.action, step.device, step.asynchronous, step.region)
+        kind = (step.action, step.device, step.asynchronous, step.region, step.source)
         if kind not in self._kinds:
             self._kinds[kind] = len(self.directive_kinds)
             self.directive_kinds.append(kind)

@@ -4,7 +4,7 @@ Times are seconds from the program's start. An index of -1 means none. Columns m
 and integer ones as narrow as their values allow, so widen one before you multiply it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
@@ -60,6 +60,11 @@ class TaskClass:
     seconds: tuple[float, ...]  # the expected duration; infinite where the task cannot run
     basis: tuple[str, ...]  # as in an Estimate
     implementation: tuple[str, ...]
+    launch: tuple[float, ...] = ()  # what a call takes from the host thread, where that is charged
+
+
+def _optional(usual: float) -> Any:
+    return field(default=None, metadata={"usual": usual})
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,8 @@ class Steps:
     """Tasks and directives, each after all of its predecessors.
 
     Regions appear as the allocations, copies and frees that they stand for. For a directive,
-    `taken`, `fetched` and `start` equal `ready`, and `end` equals `released`.
+    `taken`, `fetched` and `start` equal `ready`, and `end` equals `released`. A COPY starts when it
+    leaves its queue, and it and a MEMSET have their GPU's worker if they end up on a GPU.
     """
 
     action: Ints  # an Action
@@ -90,6 +96,21 @@ class Steps:
     operand_mode: Ints
     predecessor_offsets: Ints
     predecessors: Ints
+    # `Step` says what these mean. A column that is left out holds its usual value throughout.
+    thread: Ints = _optional(0)
+    stream: Ints = _optional(-1)
+    host_time: Floats = _optional(0.0)
+    launch_time: Floats = _optional(0.0)
+    delay: Floats = _optional(0.0)
+    share: Floats = _optional(1.0)
+    duration: Floats = _optional(0.0)  # with speed-ups and noise; 0 for a step on no stream
+    blocking: Ints = _optional(0)  # 1 where its thread submits nothing more until it has ended
+
+    def __post_init__(self) -> None:
+        for column in fields(self):
+            if getattr(self, column.name) is None:
+                usual = np.broadcast_to(column.metadata["usual"], len(self.action))
+                object.__setattr__(self, column.name, usual)
 
 
 @dataclass(frozen=True)
@@ -136,6 +157,8 @@ class Timeline:
     completion: float  # the results are back in host memory
     exact_durations: bool  # every task lasted its class's `seconds`: no noise, no real machine
     planned_makespan: float | None = None  # what a static scheduler expected
+    threads: tuple[str, ...] = ()  # the names of the program's host threads and streams, if any
+    streams: tuple[str, ...] = ()
 
     @property
     def tasks(self) -> Ints:
@@ -157,10 +180,11 @@ class Timeline:
         return "2".join("d" if self.nodes[node].is_gpu else "h" for node in (source, destination))
 
     def bytes_moved(self) -> dict[str, int]:
-        """By direction. h2h is listed only where there are several host memories."""
+        """By direction. h2h is listed only with several host memories, or such copies."""
         on_gpu = np.array([node.is_gpu for node in self.nodes])
         ends = on_gpu[self.copies.source] * np.int8(2) + on_gpu[self.copies.destination]
-        codes = {"h2d": 1, "d2h": 2, "d2d": 3} | ({"h2h": 0} if (~on_gpu).sum() > 1 else {})
+        has_h2h = (~on_gpu).sum() > 1 or not ends.all()
+        codes = {"h2d": 1, "d2h": 2, "d2d": 3} | ({"h2h": 0} if has_h2h else {})
         return {name: int(self.copies.size.sum(where=ends == n)) for name, n in codes.items()}
 
     def tasks_on(self) -> dict[str, int]:

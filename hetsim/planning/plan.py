@@ -5,12 +5,13 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i32, i64, u8
 
+from hetsim.core.details import Details, OptionalColumn
 from hetsim.core.errors import Place
 from hetsim.core.models import Estimate
 from hetsim.core.network import Network
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.core.platform import Platform
-from hetsim.core.program import Action, Datum, Kernel, Task
+from hetsim.core.program import TASK, Action, Datum, Kernel, Task
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo, WorkerInfo
 
@@ -39,6 +40,7 @@ class Cost:
         self.nodes = sum([1 << node for node, e in enumerate(estimates) if e is not None])
         self.sole_node = -1  # set where the task itself allows only one node
         # These repeat the kernel's fields, because compiled code reads a dataclass slowly.
+        self.stated_gpu_time = kernel.time.get("gpu", 0.0)
         self.blocking = kernel.blocking
         self.asynchronous = kernel.asynchronous
         self.argument_size = kernel.argument_size
@@ -89,6 +91,9 @@ class Program:
         self.predecessors = vec[i32]()
         self.successor_offsets = vec[i32]()
         self.successors = vec[i32]()
+        self.details = Details()
+        self.source = OptionalColumn("source", 0)  # these two are the nodes of a COPY or a MEMSET
+        self.destination = OptionalColumn("destination", 0)
         self.moves: dict[int, Move] = {}
         self.regions: list[str] = []
         self.resizes: list[tuple[int, int, int]] = []  # a step, a datum and its new size
@@ -200,6 +205,18 @@ class Plan:
     def cost(self, step: int) -> Cost:
         task_class: int = self.program.task_class[step]
         return NO_COST if task_class < 0 else self.costs[task_class]
+
+    def stream_node(self, step: int) -> int:
+        """Where a stream's task runs: the first GPU that can run it. For other tasks, -1."""
+        if self.program.details.stream.get(step) >= 0:
+            seconds = self.cost(step).seconds
+            for node in range(self.host_count, len(seconds)):
+                if seconds[node] != NEVER:
+                    return node
+        return -1
+
+    def is_scheduled(self, step: int) -> bool:
+        return self.program.action[step] == TASK and self.stream_node(step) < 0
 
     def codelet(self, step: int) -> str:
         """A task's codelet, or the action of a directive."""

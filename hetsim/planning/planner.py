@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 from hetsim.core.errors import InputError
 from hetsim.core.network import Network, build_network
+from hetsim.core.program import Action
 from hetsim.core.scenario import Scenario
 from hetsim.planning.costs import CostTable
 from hetsim.planning.layout import check_room, make_layout
@@ -12,7 +13,16 @@ from hetsim.planning.policies import resolve_data
 from hetsim.planning.program_builder import ProgramBuilder
 
 # The fields of a scenario that no task's duration depends on, other than through the program.
-_NOT_DURATIONS = {"graph", "schedulers", "seed", "noise", "estimate_error", "repeats", "data"}
+_NOT_DURATIONS = {
+    "graph",
+    "schedulers",
+    "seed",
+    "noise",
+    "estimate_error",
+    "repeats",
+    "data",
+    "overrides",
+}
 
 
 def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
@@ -40,9 +50,10 @@ def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
     is_bound = any(policy is not None and policy.manual for policy in dict.fromkeys(policies))
     binding = (data.starts, data.homes, durations | {"speedups": {}}) if is_bound else None
     rules = (scenario.data.regions, parameters.synchronous, parameters.slab_size)
+    has_copies = any(kind[0] >= Action.COPY for kind in graph.steps.directive_kinds)
     program = memo.get(
         "program",
-        (workload, policies, rules, binding),
+        (workload, policies, rules, binding, memories if has_copies else None),
         lambda: ProgramBuilder(scenario, layout, data, table).build(),
     )
     # A list of examples stands for its program, which may then be forgotten before its costs are.

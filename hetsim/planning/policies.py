@@ -46,7 +46,7 @@ def _implied_policies(scenario: Scenario) -> dict[int, Policy]:
     graph = scenario.graph
     implied: dict[int, Policy] = {}
     regions = [span.region for span in scenario.data.regions]
-    regions += [region for *_, region in graph.steps.directive_kinds if region is not None]
+    regions += [region for *_, region, _ in graph.steps.directive_kinds if region is not None]
     for index in np.flatnonzero(np.asarray(graph.steps.action) == Action.ALLOCATE).tolist():
         implied.update(dict.fromkeys(graph.steps[index].data, Policy.EXPLICIT))
     for region in dict.fromkeys(regions):

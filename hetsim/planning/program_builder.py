@@ -9,7 +9,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i32
 
 from hetsim.core.dependencies import AccessHistory, topological_order
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, suggest
 from hetsim.core.limits import MAX_EDGES, check_limit
 from hetsim.core.program import (
     ANY_ORDER,
@@ -20,12 +20,12 @@ from hetsim.core.program import (
     TASK,
     WRITE,
     Action,
-    Directive,
     Policy,
     Region,
     Task,
 )
 from hetsim.core.scenario import Scenario
+from hetsim.core.steps import DirectiveKind
 from hetsim.core.timeline import Cause
 from hetsim.core.units import format_size
 from hetsim.planning.costs import CostTable
@@ -113,6 +113,15 @@ class ProgramBuilder:
         self._end_step = vec[i32]([0] * len(self._sources))
         self._latest_successor = vec[i32]()  # by step, so that no edge is added twice
         self._step = -1  # the one that is being added
+        self._source = 0  # and the one that it comes from
+        self._described = _NO_SOURCE  # the latest source whose details have been copied
+        self._details = [
+            (column, getattr(self._program.details, column.name))
+            for column in self._sources.details.in_use()
+        ]
+        self._stream_ends: dict[int, int] = {}  # the latest step of each stream
+        self._nodes = {node.name: index for index, node in enumerate(layout.nodes)}
+        self._host_count = layout.host_count
 
     def build(self) -> Program:
         order = topological_order(self._graph)
@@ -140,6 +149,7 @@ class ProgramBuilder:
         return self._program
 
     def _add(self, source: int) -> None:
+        self._source = source
         self._first_step[source] = self._step + 1
         if self._sources.action[source] == TASK:
             self._add_task(source)
@@ -257,26 +267,44 @@ class ProgramBuilder:
     # Directives.
 
     def _add_directive(self, source: int) -> None:
-        directive = self._sources[source]
-        assert isinstance(directive, Directive)
-        action, before = directive.action, self._step
-        if action is Action.HINT:
-            self._add_hint(source, directive.data)
+        action, device, asynchronous, region, origin = self._kind_of(source)
+        before = self._step
+        if action is Action.SYNC or action is Action.COPY or action is Action.MEMSET:
+            self._add_bare(int(action), source, asynchronous)
+            if action is not Action.SYNC:
+                device = device or ("gpu" if action is Action.MEMSET else "")
+                self._program.source.set(self._step, self._node(origin))
+                self._program.destination.set(self._step, self._node(device))
+        elif action is Action.HINT:
+            self._add_hint(source, self._sources[source].data)
         elif action is Action.ENTER:
-            self._enter(source, directive.region or Region(), -1)
+            self._enter(source, region or Region(), -1)
         elif action is Action.EXIT:
             own = [opened for opened in self._open_regions if opened.last < 0]
             if not own:
                 raise InputError("a data region is closed, but none is open")
             self._exit(source, own[-1])
-        elif action is not Action.SYNC:
-            for datum in directive.data:
+        else:
+            for datum in self._sources[source].data:
                 if self._variables[datum].manual:
-                    self._move(source, action, datum, self._manual.gpu(directive.device))
+                    self._move(source, action, datum, self._manual.gpu(device))
         if self._step == before:  # it moves nothing, but other steps may come after it
-            self._begin_step(int(action if action is Action.WAIT else Action.SYNC), source, None)
-            self._end_operands()
-            self._end_edges()
+            self._add_bare(int(action if action is Action.WAIT else Action.SYNC), source, None)
+
+    def _kind_of(self, source: int) -> DirectiveKind:
+        return self._sources.directive_kinds[self._sources.kind[source]]
+
+    def _node(self, name: str) -> float:
+        """An empty name or `cpu` is the first host, and `gpu` is the first GPU."""
+        node = self._nodes.get(name, {"": 0, "cpu": 0, "gpu": self._host_count}.get(name, -1))
+        if not 0 <= node < len(self._nodes):
+            raise InputError(f"'{name}' is no memory of this run", fix=suggest(name, self._nodes))
+        return float(node)
+
+    def _add_bare(self, action: int, source: int, asynchronous: bool | None) -> None:
+        self._begin_step(action, source, asynchronous)
+        self._end_operands()
+        self._end_edges()
 
     def _add_hint(self, source: int, data: tuple[int, ...]) -> None:
         for datum in data:
@@ -324,7 +352,7 @@ class ProgramBuilder:
             ]
         asynchronous, cause = None, Cause.REGION
         if source != _NO_SOURCE:
-            written, _, asynchronous, _ = self._sources.directive_kinds[self._sources.kind[source]]
+            written, _, asynchronous, _, _ = self._kind_of(source)
             cause = Cause.EXPLICIT if written is action else cause
         self._begin_step(int(action), source, asynchronous)
         self._program.moves[self._step] = Move(node, variable.current.size, int(cause))
@@ -365,14 +393,31 @@ class ProgramBuilder:
         program.line = append(program.line, sources.line[source] if is_listed else 0)
         program.region = append(program.region, region)
         program.flags = append(program.flags, SYNCHRONOUS if synchronous else 0)
-        program.names.append(sources.names.get(source, "") if len(sources.names) else "")
+        program.names.append(sources.name_of(source))
         self._latest_successor = append(self._latest_successor, self._step)
-        if len(sources.after):
-            for earlier in sources.after.get(source, ()):
+        if self._details:
+            self._copy_details(source)
+        if len(sources.after) and is_listed:
+            for earlier in sources.after_of(source):
                 first: int = self._first_step[earlier]
                 end: int = self._end_step[earlier]
                 for step in range(first, end):
                     self._depend_on(step)
+
+    def _copy_details(self, source: int) -> None:
+        """A step that the graph does not list is submitted by the thread of the nearest one."""
+        step, details = self._step, self._program.details
+        if source == _NO_SOURCE:
+            details.thread.set(step, self._sources.details.thread.get(self._source))
+            return
+        for column, copy in self._details:
+            if source != self._described or copy is details.thread or copy is details.stream:
+                copy.set(step, column.get(source))
+        self._described = source
+        stream = details.stream.whole(step)
+        if stream >= 0:
+            self._depend_on(self._stream_ends.get(stream, step))
+            self._stream_ends[stream] = step
 
     def _add_operand(self, datum: int, mode: int) -> None:
         program = self._program

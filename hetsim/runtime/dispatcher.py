@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i32
 
-from hetsim.core.program import ANY_ORDER, TASK, WAIT
+from hetsim.core.program import ANY_ORDER, TASK, WAIT, Action
 from hetsim.core.queues import Fifo, PriorityQueue
 from hetsim.planning.plan import COMMUTES, SYNCHRONOUS, Plan
 from hetsim.runtime import log
@@ -19,6 +20,7 @@ from hetsim.runtime.tasks import READY, Task, Worker
 
 _PROGRESS_EVERY: Final = 4096
 _ENDED: Final = -1
+_COPY: Final = int(Action.COPY)  # it and the later actions are plain operations on a stream
 
 
 class Releaser(Thread):
@@ -42,38 +44,56 @@ class Releaser(Thread):
 
 
 class Submitter(Releaser):
-    """The program's own thread."""
+    """One of the program's own threads."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, steps: vec[i32]) -> None:
         super().__init__(dispatcher, None)
-        self.submitted = 0
         self.blocked_on = -1
+        self._steps = steps  # its own, in order; left empty where it is the only thread
+        self._count: int = len(steps) or dispatcher.plan.step_count
+        self._submitted = 0
         self._submit_overhead = dispatcher.plan.parameters.submit_overhead
+        self._has_worked = False  # it has spent the next step's host time
         self._paid = False
 
     def advance(self) -> float:
         dispatcher = self.dispatcher
-        program = dispatcher.program
         cost = 0.0
         while cost == 0.0:
-            step = self.submitted
             if self.unpushed.first is not None:
                 cost = self.push_next()
                 continue
-            if step == dispatcher.plan.step_count or self.blocked_on >= 0:
+            if self._submitted == self._count or self.blocked_on >= 0:
                 return self.sleep()
-            if program.action[step] == WAIT and dispatcher.released < step:
+            step: int = self._submitted
+            if len(self._steps):
+                step = self._steps[self._submitted]
+            if step > dispatcher.barrier:
                 return self.sleep()
-            self._paid = not self._paid
-            if self._paid:
+            if not self._has_worked:
+                self._has_worked = True
+                cost = dispatcher.program.details.host_time.get(step)
+            elif step == dispatcher.barrier and dispatcher.released < step:
+                return self.sleep()
+            elif not self._paid:
+                self._paid = True
                 cost = self._submit_overhead
-                continue
-            self.submitted += 1
-            dispatcher.log.mark(step, log.SUBMITTED, self.machine.now)
-            if program.flags[step] & SYNCHRONOUS:
-                self.blocked_on = step
-            dispatcher.satisfy(step, self)
+            else:
+                self._has_worked = self._paid = False
+                self._submitted += 1
+                dispatcher.submit(step, self)
         return cost
+
+
+class Unscheduled(Releaser):
+    """Carries out the steps that neither a worker nor the data manager does."""
+
+    def delay(self, task: Task, seconds: float) -> None:
+        """Calls `make_ready` that much later."""
+        raise NotImplementedError
+
+    def begin(self, task: Task) -> None:
+        raise NotImplementedError
 
 
 class DirectiveAccess(Access):
@@ -104,14 +124,35 @@ class Dispatcher:
             self._waiting[step] = offsets[step + 1] - offsets[step] + 1
         # For each datum that a commuting task holds, the tasks that wait for it.
         self._locks: dict[int, PriorityQueue[Task]] = {}
-        self.submitter = Submitter(self)
+        self.unscheduled = Unscheduled(self, None)  # `Execution` puts the real one in its place
+        self._submitted = 0
+        # No thread submits a step past a wait before that has been submitted itself.
+        waits = np.flatnonzero(np.asarray(plan.program.action) == WAIT)
+        self._barriers: list[int] = [plan.step_count, *waits[::-1].tolist()]
+        self.barrier = self._barriers.pop()
+        self._submitters = self._make_submitters()
+
+    def _make_submitters(self) -> dict[int, Submitter]:
+        column = self.program.details.thread
+        if not len(column.values):
+            return {0: Submitter(self, vec[i32]())}
+        threads = column.array(self.plan.step_count)
+        order = np.argsort(threads, kind="stable").astype(np.int32)
+        numbers, firsts = np.unique(threads[order], return_index=True)
+        pairs = zip(numbers.tolist(), np.split(order, firsts[1:]), strict=True)
+        return {number: Submitter(self, vec[i32](steps)) for number, steps in pairs}
+
+    def _submitter_of(self, step: int) -> Submitter:
+        thread = self.program.details.thread.whole(min(step, self.plan.step_count - 1))
+        return self._submitters[thread]
 
     def start(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         # A user's policy may hold a task and meet it again after it has ended. A built-in one
         # never does, which saves the memory of an object for each task.
         self._forgets = type(scheduler).__module__.startswith("hetsim.")
-        self.submitter.wake()
+        for submitter in self._submitters.values():
+            submitter.wake()
 
     def has_ended(self, step: int) -> bool:
         return self._waiting[step] == _ENDED
@@ -122,17 +163,37 @@ class Dispatcher:
         self._context._owed = 0.0
         return owed
 
-    def satisfy(self, step: int, by: Releaser) -> None:
+    def submit(self, step: int, by: Submitter) -> None:
+        self._submitted += 1
+        self.log.mark(step, log.SUBMITTED, self.machine.now)
+        if self.program.flags[step] & SYNCHRONOUS:
+            by.blocked_on = step
+        if step == self.barrier:
+            self.barrier = self._barriers.pop()
+            for submitter in self._submitters.values():
+                submitter.wake()
+        self._satisfy(step, by)
+
+    def _satisfy(self, step: int, by: Releaser) -> None:
         self._waiting[step] -= 1
         if self._waiting[step] == 0:
-            self.log.mark(step, log.READY, self.machine.now)
-            task = self._tasks.task(step)
-            task._state = READY
-            self._admit(task, by)
+            delay = self.program.details.delay.get(step)
+            if delay > 0:
+                self.unscheduled.delay(self._tasks.task(step), delay)
+            else:
+                self.make_ready(self._tasks.task(step), by)
+
+    def make_ready(self, task: Task, by: Releaser) -> None:
+        self.log.mark(task.index, log.READY, self.machine.now)
+        task._state = READY
+        self._admit(task, by)
 
     def push(self, task: Task, by: Releaser) -> None:
         step, access = task.index, task._access
         action: int = self.program.action[step]
+        if action >= _COPY or self.plan.stream_node(step) >= 0:
+            self.unscheduled.begin(task)
+            return
         if action == TASK:
             task.released_by = by.owner
             if task._cost.sole_node >= 0:
@@ -153,7 +214,7 @@ class Dispatcher:
         self.release(access.step, by)
 
     def release(self, step: int, by: Releaser) -> None:
-        program, submitter = self.program, self.submitter
+        program = self.program
         self._waiting[step] = _ENDED
         self.log.mark(step, log.RELEASED, self.machine.now)
         self.released += 1
@@ -164,12 +225,12 @@ class Dispatcher:
         first: int = program.successor_offsets[step]
         end: int = program.successor_offsets[step + 1]
         for edge in range(first, end):
-            self.satisfy(program.successors[edge], by)
-        if submitter.blocked_on == step:
-            submitter.blocked_on = -1
-            submitter.wake()
-        elif self.released == submitter.submitted:
-            submitter.wake()
+            self._satisfy(program.successors[edge], by)
+        if program.flags[step] & SYNCHRONOUS:
+            self._submitter_of(step).blocked_on = -1
+            self._submitter_of(step).wake()
+        if self.released == self._submitted:
+            self._submitter_of(self.barrier).wake()
         if self.released == self.plan.step_count:
             self.data.gather_results()
         if self.released % _PROGRESS_EVERY == 0 and self.progress is not None:

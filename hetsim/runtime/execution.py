@@ -12,6 +12,7 @@ from hetsim.runtime.dispatcher import Dispatcher
 from hetsim.runtime.machine import Machine
 from hetsim.runtime.recording import record
 from hetsim.runtime.scheduler import Scheduler, SchedulerContext
+from hetsim.runtime.streams import StreamDriver
 from hetsim.runtime.tasks import READY, WAITING
 from hetsim.runtime.worker import HostDriver, WorkerThread
 
@@ -32,6 +33,7 @@ class Execution:
         self._context = SchedulerContext(plan, machine, self.data)
         self._dispatcher = Dispatcher(plan, self._context)
         self._dispatcher.progress = progress
+        self._dispatcher.unscheduled = StreamDriver(self._dispatcher)
         # The drivers are added in the order of their nodes: hosts first, and then GPUs.
         for _ in range(plan.host_count):
             HostDriver(self._dispatcher)
@@ -44,6 +46,8 @@ class Execution:
         if dispatcher.released < self.plan.step_count:
             raise self._explain_deadlock(label)
         timeline = record(self.plan, dispatcher.log, *self.data.take_tables(), label, exact)
+        if timeline.streams:  # a static plan leaves the streams' kernels out
+            return timeline
         return replace(timeline, planned_makespan=dispatcher.scheduler.planned_makespan)
 
     def _explain_deadlock(self, scheduler: str) -> HetsimError:

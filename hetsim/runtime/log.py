@@ -6,6 +6,7 @@ import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i16, i32, u8
 
+from hetsim.core.details import OptionalColumn
 from hetsim.core.timeline import Allocations, Copies, Floats, Ints
 from hetsim.runtime.machine import Copy
 
@@ -29,6 +30,7 @@ class StepLog:
         self._times = vec[float]([0.0] * (count * _MOMENTS))
         self.worker = vec[i16]([-1] * count)
         self.stalls: dict[int, float] = {}
+        self.duration = OptionalColumn("duration", 0.0)  # of a stream's task, had it been alone
 
     def mark(self, step: int, moment: int, time: float) -> None:
         self._times[step * _MOMENTS + moment] = time

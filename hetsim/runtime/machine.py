@@ -11,6 +11,13 @@ from hetsim.planning.plan import Cost
 ASLEEP: Final = -1.0
 
 
+class Activity:
+    """Something that a machine tells when its time has come."""
+
+    def time_is_up(self) -> None:
+        raise NotImplementedError
+
+
 class Thread:
     """A serial activity on the host: the program, a worker, or a mover of data."""
 
@@ -50,6 +57,7 @@ class Launch:
         self.node = node
         self.thread = thread
         self.resizes = cost.resizes  # a real kernel may report other sizes than its plan has
+        self.seconds = 0.0  # what it takes on a simulated GPU that it does not share
         self.start = 0.0
         self.end = 0.0
         self.has_ended = False
@@ -70,6 +78,7 @@ class Copy:
         self.cause = cause
         self.step = step  # the task or directive that it is made for, or -1
         self.pageable = False
+        self.duration = -1.0  # if not negative, how long the bytes flow when they are alone
         self.requested = 0.0
         self.start = 0.0
         self.end = 0.0
@@ -101,6 +110,13 @@ class Machine:
 
         Once the kernel has ended, the machine sets its `start` and `end` and calls `ended()`.
         """
+        raise NotImplementedError
+
+    def start_stream_kernel(self, launch: Launch) -> None:
+        """Starts a kernel at once, beside whatever else is running on its GPU."""
+        raise NotImplementedError
+
+    def call_at(self, time: float, activity: Activity) -> object:
         raise NotImplementedError
 
     def start_copy(self, copy: Copy) -> None:

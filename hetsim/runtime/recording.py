@@ -4,7 +4,7 @@ import numpy as np
 
 from hetsim.core.program import TASK
 from hetsim.core.timeline import Allocations, Copies, Steps, TaskClass, Timeline
-from hetsim.planning.plan import Cost, Plan
+from hetsim.planning.plan import SYNCHRONOUS, Cost, Plan
 from hetsim.runtime import log
 
 
@@ -17,6 +17,7 @@ def record(
     exact_durations: bool,
 ) -> Timeline:
     steps = _steps(plan, step_log)
+    charges_launches = plan.parameters.model_launch_costs and bool(plan.platform.gpus)
     return Timeline(
         scheduler=scheduler,
         nodes=tuple(plan.nodes),
@@ -24,7 +25,7 @@ def record(
         network=plan.network,
         data=tuple(plan.data),
         regions=tuple(plan.program.regions),
-        classes=tuple([_task_class(cost) for cost in plan.costs]),
+        classes=tuple([_task_class(cost, charges_launches) for cost in plan.costs]),
         steps=steps,
         copies=copies,
         allocations=allocations,
@@ -32,11 +33,17 @@ def record(
         makespan=float(steps.end.max(initial=0.0, where=steps.action == TASK)),
         completion=float(max(steps.end.max(initial=0.0), copies.end.max(initial=0.0))),
         exact_durations=exact_durations,
+        threads=tuple(plan.scenario.graph.threads),
+        streams=tuple(plan.scenario.graph.streams),
     )
 
 
 def _steps(plan: Plan, step_log: log.StepLog) -> Steps:
-    program = plan.program
+    program, count = plan.program, plan.step_count
+    details, duration = program.details, step_log.duration.array(count)
+    if len(details.duration.values):
+        given = np.maximum(details.duration.array(count), 0.0)
+        duration = np.where(np.asarray(program.action) == TASK, duration, given)
     return Steps(
         action=np.asarray(program.action).view(np.int8),
         name=program.names,
@@ -57,14 +64,23 @@ def _steps(plan: Plan, step_log: log.StepLog) -> Steps:
         operand_mode=np.asarray(program.operand_mode).view(np.int8),
         predecessor_offsets=np.asarray(program.predecessor_offsets),
         predecessors=np.asarray(program.predecessors),
+        thread=details.thread.array(count),
+        stream=details.stream.array(count),
+        host_time=details.host_time.array(count),
+        launch_time=details.launch_time.array(count),
+        delay=details.delay.array(count),
+        share=details.share.array(count),
+        duration=duration,
+        blocking=np.asarray(program.flags) & SYNCHRONOUS,
     )
 
 
-def _task_class(cost: Cost) -> TaskClass:
+def _task_class(cost: Cost, charges_launches: bool) -> TaskClass:
     return TaskClass(
         cost.kernel.codelet,
         cost.kernel.flops,
         tuple(cost.seconds),
         tuple(["" if e is None else e.basis for e in cost.estimates]),
         tuple(["" if e is None else e.implementation for e in cost.estimates]),
+        tuple([0.0 if e is None else e.launch for e in cost.estimates if charges_launches]),
     )

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from librt.vecs import vec
 
-from hetsim.core.program import MODE_NAMES, READ, REDUCE, TASK, WAIT, WRITE
+from hetsim.core.program import MODE_NAMES, READ, REDUCE, WAIT, WRITE
 from hetsim.planning.plan import COMMUTES, NEVER, SYNCHRONOUS, Plan
 from hetsim.runtime.data.manager import Access, DataManager
 from hetsim.runtime.machine import Thread
@@ -90,7 +90,8 @@ class Task:
 
     @property
     def is_task(self) -> bool:
-        return self._table._plan.program.action[self.index] == TASK
+        """Whether the scheduler places it. A kernel on a stream is not placed by anyone."""
+        return self._table._plan.is_scheduled(self.index)
 
     @property
     def is_barrier(self) -> bool:
@@ -156,7 +157,7 @@ class TaskTable:
         found = []
         while unvisited:
             other = unvisited.pop()
-            if self._plan.program.action[other] == TASK:
+            if self._plan.is_scheduled(other):
                 found.append(other)
             else:
                 unvisited += [beyond for beyond in adjacent(other) if beyond not in seen]

@@ -10,14 +10,7 @@ from simpy.events import NORMAL
 
 from hetsim.core.errors import RunError
 from hetsim.planning.plan import NEVER
-from hetsim.runtime.machine import Machine, Thread
-
-
-class Activity:
-    """Something that the clock tells when its time has come."""
-
-    def time_is_up(self) -> None:
-        raise NotImplementedError
+from hetsim.runtime.machine import Activity, Machine, Thread
 
 
 class Timer:

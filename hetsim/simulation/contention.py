@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from hetsim.core.parameters import RuntimeParameters
-from hetsim.runtime.machine import Launch
-from hetsim.simulation.clock import Activity, Clock, Timer
+from hetsim.runtime.machine import Activity, Launch
+from hetsim.simulation.clock import Clock, Timer
 
 
 class _Running:

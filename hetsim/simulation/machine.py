@@ -10,9 +10,10 @@ from librt.vecs import vec
 
 from hetsim.core.queues import Fifo
 from hetsim.planning.plan import Plan
-from hetsim.runtime.machine import Copy, Launch
-from hetsim.simulation.clock import Activity, Clock
+from hetsim.runtime.machine import Activity, Copy, Launch
+from hetsim.simulation.clock import Clock
 from hetsim.simulation.contention import CpuContention
+from hetsim.simulation.shared_gpu import SharedGpu
 from hetsim.simulation.streams import CopyStreams
 
 
@@ -44,7 +45,10 @@ class SimulatedMachine(Clock):
         draws = range(plan.step_count if plan.scenario.noise else 0)
         self._luck = vec[float]([random.random() for _ in draws])
         self._contention = self._contention_of(plan)
-        self.exact_durations = not len(self._luck) and self._contention is None
+        self._details = plan.program.details
+        has_streams = len(self._details.stream.values) > 0
+        self._shared_gpus = [SharedGpu(self) for _ in plan.platform.gpus if has_streams]
+        self.exact_durations = not (len(self._luck) or has_streams) and self._contention is None
 
     def _contention_of(self, plan: Plan) -> CpuContention | None:
         on_cpus = [e for cost in plan.costs for e in cost.estimates[: plan.host_count] if e]
@@ -74,12 +78,24 @@ class SimulatedMachine(Clock):
                 launch.start = start
                 self._contention.start(launch, seconds)
                 return host_time
+        if self._shared_gpus and launch.node >= self._host_count:
+            launch.seconds = start - self.now + seconds
+            self._shared_gpus[launch.worker].start_in_turn(launch)
+            return host_time
         processor = self._processors[launch.worker]
         launch.start = max(start, processor.free_at)
         launch.end = processor.free_at = launch.start + seconds
         processor.queued.add(launch)
         self.call_at(launch.end, processor)
         return host_time
+
+    def start_stream_kernel(self, launch: Launch) -> None:
+        cost, own = launch.cost, self._details.duration.get(launch.step)
+        seconds = cost.seconds[launch.node]
+        if own >= 0:
+            seconds = own * seconds / cost.stated_gpu_time if cost.stated_gpu_time else own
+        launch.seconds = seconds * self._noise(launch) if len(self._luck) else seconds
+        self._shared_gpus[launch.worker].start(launch, self._details.share.get(launch.step))
 
     def start_copy(self, copy: Copy) -> None:
         self._streams.enqueue(copy)

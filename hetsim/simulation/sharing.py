@@ -8,7 +8,8 @@ from librt.vecs import append, vec
 
 from hetsim.core.platform import Route
 from hetsim.planning.plan import NEVER
-from hetsim.simulation.clock import Activity, Clock, Timer
+from hetsim.runtime.machine import Activity
+from hetsim.simulation.clock import Clock, Timer
 
 
 class Resource:
@@ -93,12 +94,12 @@ class Fabric(Activity):
         self._updated = 0.0
         self._timer: Timer | None = None
 
-    def start(self, flow: Flow, size: int) -> None:
+    def start(self, flow: Flow, size: float) -> None:
         if size == 0 or flow.lone_rate == NEVER:
             flow.drained()
             return
         self._catch_up()
-        flow.remaining = float(size)
+        flow.remaining = size
         self._flows = append(self._flows, flow)
         self._reshare()
 

@@ -10,8 +10,8 @@ from hetsim.core.errors import warn
 from hetsim.core.platform import Gpu
 from hetsim.core.queues import Fifo
 from hetsim.core.timeline import Cause
-from hetsim.planning.plan import Plan
-from hetsim.runtime.machine import Copy
+from hetsim.planning.plan import NEVER, Plan
+from hetsim.runtime.machine import Activity, Copy
 from hetsim.simulation.clock import Clock
 from hetsim.simulation.sharing import Fabric, Flow, Resource
 
@@ -38,7 +38,7 @@ class CopyStream(Flow):
         self._pageable_latency = plan.parameters.pageable_latency
         self.issued: Fifo[Copy] = Fifo()  # the first is under way
         self._unsent = 0
-        self._piece = 0
+        self._piece = 0.0  # the bytes that are about to flow
         self._staged = False
         devices = plan.platform.devices
         source, destination = devices[ends[0]], devices[ends[1]]
@@ -63,16 +63,24 @@ class CopyStream(Flow):
 
     def _send_piece(self, copy: Copy, delay: float) -> None:
         delay += self.latency
-        self._piece = self._unsent
+        piece = self._unsent
         gpu = self._gpu
         if gpu is not None and self._staged:
-            self._piece = min(self._unsent, gpu.staging_piece)
-            staging = self._piece / (self._staging_rate or self._assume_staging_rate(gpu))
+            piece = min(self._unsent, gpu.staging_piece)
+            staging = piece / (self._staging_rate or self._assume_staging_rate(gpu))
             copy.staging += staging
             delay += staging
         elif gpu is not None and copy.cause == _PAGE_FAULT:
             delay += -(-copy.size // gpu.page_size) * gpu.fault_cost
-        self._unsent -= self._piece
+        elif copy.duration >= 0 and self.lone_rate == NEVER:
+            delay = copy.staging + copy.duration
+        elif copy.duration >= 0:  # a recorded duration includes the latency
+            delay = copy.staging
+        else:
+            delay += copy.staging
+        self._unsent -= piece
+        is_timed = copy.duration >= 0 and self.lone_rate != NEVER
+        self._piece = copy.duration * self.lone_rate if is_timed else float(piece)
         copy.pieces += 1
         clock = self.fabric.clock
         clock.call_at(clock.now + delay, self)
@@ -101,6 +109,16 @@ class CopyStream(Flow):
             self._begin(self.issued.first.item, 0.0)
 
 
+class _Unrouted(Activity):
+    """A copy within one memory, or between two that no route joins. It waits for no other."""
+
+    def __init__(self, copy: Copy) -> None:
+        self.copy = copy
+
+    def time_is_up(self) -> None:
+        self.copy.ended()
+
+
 class CopyStreams:
     """A route's stream is made when it is first used, since most on a large machine never are."""
 
@@ -116,10 +134,26 @@ class CopyStreams:
         stream = self._streams[pair]
         if stream is None:
             ends = (copy.source, copy.destination)
+            if ends not in self._plan.network.routes:
+                self._start_unrouted(copy)
+                return
             stream = self._streams[pair] = CopyStream(
                 self._plan, self._fabric, self._resources, ends
             )
         stream.enqueue(copy)
+
+    def _start_unrouted(self, copy: Copy) -> None:
+        seconds, clock = copy.duration, self._fabric.clock
+        if seconds < 0 and copy.source != copy.destination:
+            seconds = self._plan.copy_estimates.seconds(copy.source, copy.destination, copy.size)
+        elif seconds < 0:  # each byte is read once and written once
+            device = self._plan.platform.devices[copy.source]
+            if not device.memory_bandwidth:
+                warn(f"{device.name} has no `memory_bandwidth`, so copies within it take no time")
+            seconds = 2 * copy.size / (device.memory_bandwidth or NEVER)
+        copy.start = clock.now
+        copy.end = clock.now + copy.staging + seconds
+        clock.call_at(copy.end, _Unrouted(copy))
 
     def is_uploading(self, gpu: int) -> bool:
         for host in range(self._plan.host_count):

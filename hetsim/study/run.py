@@ -9,10 +9,10 @@ from functools import partial
 
 from hetsim.analysis.result import Interval, Result, Run
 from hetsim.core.errors import HetsimWarning, InputError, warn
-from hetsim.core.platform import Link
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
-from hetsim.study.inputs import describe
+from hetsim.study.estimate import estimate_range
+from hetsim.study.inputs import result_of
 from hetsim.study.simulate import simulate
 
 Progress = Callable[[str, int, int], None]
@@ -43,19 +43,18 @@ def run_scenario(
         with noting_warnings(notes):
             label = choice.label or choice.name
             timeline = simulate(scenario, choice, progress and partial(progress, label))
-            runs.append(Run(timeline, _interval(scenario, choice, timeline, progress)))
-    result = Result(
-        scenario.name, tuple(runs), (), tuple(notes), describe(scenario), _links_in_use(scenario)
-    )
+            interval = _interval(scenario, choice, timeline, progress)
+            runs.append(Run(timeline, interval, estimate_range(scenario, choice, timeline)))
+    result = result_of(scenario, runs, notes)
     if what_if is None:
         what_if = len(scenario.graph.steps) <= AUTOMATIC_WHAT_IF_STEPS
     if not what_if or not result.runs:
         return result
-    from hetsim.study.what_if import what_ifs
+    from hetsim.study.what_if import with_what_ifs
 
     with noting_warnings(notes):
-        ranked = what_ifs(scenario, result, offload_speedup, progress)
-    return replace(result, what_ifs=ranked, warnings=tuple(notes))
+        result = with_what_ifs(scenario, result, offload_speedup, progress)
+    return replace(result, warnings=tuple(notes))
 
 
 @contextmanager
@@ -91,9 +90,3 @@ def _interval(
             "so the interval says nothing about real variation"
         )
     return Interval(tuple(map(float, makespans)))
-
-
-def _links_in_use(scenario: Scenario) -> tuple[Link, ...]:
-    platform = scenario.platform.using(scenario.use)
-    names = {*platform.switches, *(device.name for device in platform.devices)}
-    return tuple(link for link in platform.links if link.start in names and link.end in names)

@@ -41,6 +41,7 @@ class _Class:
     flops: float
     basis: tuple[str, ...]
     implementation: tuple[str, ...]
+    launch: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class TimelineHeader:
     completion: float
     exact_durations: bool
     planned_makespan: float | None = None
+    threads: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+    optional_columns: tuple[str, ...] = ()  # those of the steps that are written
 
 
 def header_of(timeline: Timeline) -> TimelineHeader:
@@ -70,13 +74,19 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         tuple((*ends, route) for ends, route in timeline.network.routes.items()),
         timeline.data,
         timeline.regions,
-        tuple(_Class(c.codelet, c.flops, c.basis, c.implementation) for c in timeline.classes),
+        tuple(
+            _Class(c.codelet, c.flops, c.basis, c.implementation, c.launch)
+            for c in timeline.classes
+        ),
         timeline.steps.name,
         timeline.resizes,
         float(timeline.makespan),
         float(timeline.completion),
         bool(timeline.exact_durations),
         timeline.planned_makespan and float(timeline.planned_makespan),
+        timeline.threads,
+        timeline.streams,
+        _optional_columns(timeline),
     )
 
 
@@ -85,7 +95,7 @@ def columns_of(timeline: Timeline) -> Iterator[tuple[str, bytes]]:
     seconds = np.array([each.seconds for each in timeline.classes], dtype="<f8")
     yield "classes/seconds.f8", seconds.tobytes()
     for table in _TABLES:
-        for name, code in _columns(table):
+        for name, code in _columns(table, _optional_columns(timeline)):
             column = getattr(getattr(timeline, table), name)
             yield f"{table}/{name}.{code}", np.asarray(column, dtype=f"<{code}").tobytes()
 
@@ -95,7 +105,7 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
     tables: dict[str, dict[str, Any]] = {
         table: {
             name: np.frombuffer(read(f"{table}/{name}.{code}"), f"<{code}").astype(code)
-            for name, code in _columns(table)
+            for name, code in _columns(table, header.optional_columns)
         }
         for table in _TABLES
     }
@@ -103,7 +113,7 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
     for table, columns in tables.items():
         lengths = {len(column) for name, column in columns.items() if name not in _RAGGED}
         _require(len(lengths) == 1, f"the columns of {table}")
-        for name, code in _columns(table):
+        for name, code in _columns(table, header.optional_columns):
             _require(code == "i8" or np.isfinite(columns[name]).all(), f"{table}/{name}")
     seconds = np.frombuffer(read("classes/seconds.f8"), "<f8")
     _require((seconds >= 0).all(), "the classes' durations")
@@ -116,8 +126,8 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         data=header.data,
         regions=header.regions,
         classes=tuple(
-            TaskClass(each.codelet, each.flops, tuple(row), each.basis, each.implementation)
-            for each, row in zip(header.classes, rows, strict=True)
+            TaskClass(c.codelet, c.flops, tuple(row), c.basis, c.implementation, c.launch)
+            for c, row in zip(header.classes, rows, strict=True)
         ),
         steps=Steps(**tables["steps"]),
         copies=Copies(**tables["copies"]),
@@ -127,14 +137,28 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         completion=header.completion,
         exact_durations=header.exact_durations,
         planned_makespan=header.planned_makespan,
+        threads=header.threads,
+        streams=header.streams,
     )
     _check_references(timeline)
     return timeline
 
 
-def _columns(table: str) -> list[tuple[str, str]]:
+def _columns(table: str, optional: tuple[str, ...]) -> list[tuple[str, str]]:
     codes: dict[Any, str] = {Floats: "f8", Ints: "i8"}
-    return [(each.name, codes[each.type]) for each in fields(_TABLES[table]) if each.type in codes]
+    written = [
+        each for each in fields(_TABLES[table]) if not each.metadata or each.name in optional
+    ]
+    return [(each.name, codes[each.type]) for each in written if each.type in codes]
+
+
+def _optional_columns(timeline: Timeline) -> tuple[str, ...]:
+    """The columns of the steps that differ anywhere from their usual value."""
+    return tuple(
+        each.name
+        for each in fields(Steps)
+        if each.metadata and (getattr(timeline.steps, each.name) != each.metadata["usual"]).any()
+    )
 
 
 def _check_references(timeline: Timeline) -> None:
@@ -157,6 +181,8 @@ def _check_references(timeline: Timeline) -> None:
         "steps/worker": (steps.worker, -1, len(timeline.workers)),
         "the tasks' classes": (steps.task_class[tasks], 0, len(timeline.classes)),
         "the tasks' workers": (steps.worker[tasks], 0, len(timeline.workers)),
+        "steps/thread": (steps.thread, 0, max(len(timeline.threads), 1)),
+        "steps/stream": (steps.stream, -1, len(timeline.streams)),
         "steps/region": (steps.region, -1, len(timeline.regions)),
         "steps/operand_datum": (steps.operand_datum, 0, data),
         "copies/datum": (copies.datum, -1, data),

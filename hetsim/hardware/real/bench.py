@@ -88,6 +88,12 @@ def _stranded(machine: RealMachine) -> dict[int, int]:
 def check_runnable(plan: Plan, workload: Workload) -> None:
     """Refuses what can be simulated, but not really run."""
     scenario = plan.scenario
+    if plan.program.details.in_use() or max(plan.program.action, default=0) >= Action.COPY:
+        raise InputError(
+            "a program with streams, threads or host time of its own cannot be validated",
+            scenario.place_of("workload"),
+            "Time the real program instead, and compare that with `hetsim run`.",
+        )
     unified = [datum.name for datum in plan.data if datum.policy is Policy.UNIFIED]
     if unified:
         raise InputError(

@@ -17,7 +17,7 @@ from hetsim.runtime.data.memory import GpuMemory
 from hetsim.runtime.data.prefetch import Prefetcher
 from hetsim.runtime.data.replicas import DEMANDED, Access, Handle, Replica, Request
 from hetsim.runtime.log import BufferLog
-from hetsim.runtime.machine import Machine, Thread
+from hetsim.runtime.machine import Copy, Machine, Thread
 
 __all__ = ["NOTHING_TO_DO", "Access", "CopyEngine", "DataManager"]
 
@@ -163,6 +163,10 @@ class DataManager:
     def end_directive(self, access: Access, action: int) -> None:
         if action == _MERGE:
             directives.end_merge(self._coherence, self._handle(access.first))
+
+    def log_copy(self, copy: Copy) -> None:
+        """Records a copy of bytes that are no datum."""
+        self._coherence.log.add(copy)
 
     def gather_results(self) -> None:
         for handle in self._handles:

@@ -1,0 +1,64 @@
+"""The figures that only some programs give their steps: threads, streams and recorded times."""
+
+from typing import Any
+
+import numpy as np
+from librt.vecs import append, extend, vec
+
+
+class OptionalColumn:
+    """Takes memory only up to the last row that differs from the default."""
+
+    def __init__(self, name: str, default: Any) -> None:
+        self.name = name
+        self.default: float = float(default)
+        self.is_whole = isinstance(default, int)
+        self.values = vec[float]()
+
+    def get(self, row: int) -> float:
+        return self.values[row] if row < len(self.values) else self.default
+
+    def whole(self, row: int) -> int:
+        return int(self.get(row))
+
+    def set(self, row: int, value: float) -> None:
+        if row < len(self.values):
+            self.values[row] = value
+        elif value != self.default:
+            while len(self.values) < row:
+                self.values = append(self.values, self.default)
+            self.values = append(self.values, value)
+
+    def set_from(self, row: int, values: Any) -> None:
+        """Sets rows that lie past all the present ones, from an array."""
+        padding = np.full(row - len(self.values), self.default)
+        self.values = extend(self.values, np.concatenate([padding, values], dtype=np.float64))
+
+    def array(self, count: int) -> Any:
+        dtype = np.int64 if self.is_whole else np.float64
+        padding = np.broadcast_to(dtype(self.default), count - len(self.values))
+        given = np.asarray(self.values).astype(dtype, copy=False)
+        return np.concatenate([given, padding]) if len(given) else padding
+
+
+class Details:
+    """`Step` says what each of these means."""
+
+    def __init__(self) -> None:
+        self.thread = OptionalColumn("thread", 0)
+        self.stream = OptionalColumn("stream", -1)
+        self.host_time = OptionalColumn("host_time", 0.0)
+        self.launch_time = OptionalColumn("launch_time", 0.0)
+        self.delay = OptionalColumn("delay", 0.0)
+        self.duration = OptionalColumn("duration", -1.0)
+        self.share = OptionalColumn("share", 1.0)
+        self.size = OptionalColumn("size", 0)
+        self.staging = OptionalColumn("staging", 0.0)
+        self.columns = [
+            *(self.thread, self.stream),
+            *(self.host_time, self.launch_time, self.delay, self.duration),
+            *(self.share, self.size, self.staging),
+        ]
+
+    def in_use(self) -> list[OptionalColumn]:
+        return [column for column in self.columns if len(column.values)]
