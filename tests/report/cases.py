@@ -59,7 +59,7 @@ def round_trip():
     return run_scenario(Scenario(platform=machine(cpus=1, gpus=1), graph=graph), what_if=True)
 
 
-def random_result(tasks, cpus, gpus, codelets=3, seed=0):
+def random_result(tasks, cpus, gpus, codelets=3, seed=0, what_if=False):
     rng = random.Random(seed)
     graph = TaskGraph()
     data = [graph.add_data(f"d{n}", "10 MB") for n in range(tasks // 4)]
@@ -68,7 +68,8 @@ def random_result(tasks, cpus, gpus, codelets=3, seed=0):
         operands = {"reads": rng.sample(data, 2), "writes": rng.sample(data, 1)}
         graph.add_task(f"codelet{n % codelets}", time=time, **operands)
     schedulers = (SchedulerChoice("eager"), SchedulerChoice("dmda"))
-    return run_scenario(Scenario(platform=machine(cpus, gpus), graph=graph, schedulers=schedulers))
+    scenario = Scenario(platform=machine(cpus, gpus), graph=graph, schedulers=schedulers)
+    return run_scenario(scenario, what_if=what_if)
 
 
 def marked_up_platform():

@@ -1,7 +1,9 @@
 """What the pages and figures hold, checked without a browser."""
 
 import html
+import re
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,15 +12,18 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
 from hetsim.core.scenario import Scenario
 from hetsim.formats.loading import load_scenario
-from hetsim.report.blocks import Track
+from hetsim.report.blocks import Facts, Notice, Table, Track
 from hetsim.report.calibration.fits import curves_by_codelet, pairings
 from hetsim.report.calibration.page import calibration_page
 from hetsim.report.figures import figures
+from hetsim.report.names import shortened
 from hetsim.report.page import render_page
 from hetsim.report.run.page import report_page
 from hetsim.report.style import OTHER, PALETTE, codelet_colours
 from hetsim.report.timeline.gantt import Packer
 from hetsim.report.timeline.lanes import lay_out, merge
+from hetsim.study.comparison import side_by_side
+from hetsim.study.exports import export
 from hetsim.study.run import run_scenario
 from tests.report.cases import machine, random_result, round_trip
 
@@ -140,3 +145,113 @@ def test_a_calibrations_residuals_and_speed_ups():
 
 def test_a_platform_without_models_or_links():
     assert "no performance models" in _words(calibration_page(machine(cpus=1, gpus=0)))
+
+
+def _blocks(blocks):
+    for block in blocks:
+        yield block
+        yield from _blocks(getattr(block, "blocks", ()))
+        for pane in getattr(block, "panes", ()):
+            yield from _blocks(pane)
+
+
+def _table(page, title):
+    """The first table with this title, as a dictionary of texts for each row."""
+    table = next(b for b in _blocks(page.sections) if isinstance(b, Table) and b.title == title)
+    texts = [[getattr(cell, "text", cell) for cell in row] for row in table.rows]
+    return [dict(zip(table.headings, row, strict=True)) for row in texts]
+
+
+def test_the_tiles_and_tables_of_a_round_trip():
+    page = report_page(round_trip())
+    tiles = next(block for block in _blocks(page.sections) if isinstance(block, Facts))
+    assert {tile.name: tile.value for tile in tiles.facts} == {
+        "Copies": "20 ms",
+        "Kernels on the CPU": "15 ms",
+        "Kernels on the GPU": "10 ms",
+    }
+    totals = [row["Total"] for row in _table(page, "Launches and transfers")]
+    assert totals == ["10 ms"] * 4 + ["5 ms", "2 ms"]
+    # Each direction carries 100 MB at 10 GB/s, which is 10 ms of 45.
+    assert [row["Utilisation"] for row in _table(page, "By link")] == ["22%", "22%"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_figure_of_the_headline_is_in_the_summarys_tables(seed):
+    result = random_result(tasks=40, cpus=seed % 3, gpus=1 + seed % 2, seed=seed, what_if=True)
+    page = report_page(result)
+    sentences, *rest = page.sections[0].blocks
+    shown = _words(replace(page, sections=[replace(page.sections[0], blocks=rest)]))
+    quoted = re.findall(r"[\d.]+(?:%| [mu]?s\b| [kMG]B)", " ".join(sentences.sentences))
+    assert len(quoted) >= 4
+    assert [figure for figure in quoted if figure.replace("u", "µ") not in shown] == []
+
+
+def test_only_a_command_that_has_what_ifs_advises_them():
+    result = random_result(tasks=8, cpus=1, gpus=1)
+    assert "--what-if" not in _words(report_page(replace(result, what_if_hint="")))
+    assert "--what-if" in _words(report_page(replace(result, what_if_hint="Add --what-if.")))
+
+
+def test_a_carried_time_is_marked_and_has_its_range():
+    result = round_trip()
+    timeline = result.best.timeline
+    classes = tuple(replace(each, basis=("stated", "carried")) for each in timeline.classes)
+    run = replace(result.best, timeline=replace(timeline, classes=classes), estimate=(0.04, 0.06))
+    settings = {"platform.runtime.preset": "hetsim"}
+    page = report_page(replace(result, runs=(run,), settings=settings))
+    assert page.subtitle.endswith("the runtime preset hetsim")
+    words = _words(page)
+    assert 'scale <span class="tag">carried' in words
+    assert 'fill <span class="tag">' not in words
+    for place in ("expect 40 ms to 60 ms", "from 45 ms (40 ms to 60 ms)", "in 40 ms to 60 ms)"):
+        assert place in words
+    whiskers = figures(replace(result, runs=(run,)))["makespan"].data[-1]
+    assert whiskers.x[:2] == pytest.approx((40, 60))
+
+
+def test_a_comparison_lists_each_scheduler_beside_itself():
+    before, after = (random_result(tasks=20, cpus=1, gpus=1, seed=seed) for seed in (0, 1))
+    page = report_page(side_by_side([before, after], ["a", "b"]))
+    first, second = (run.scheduler for run in sorted(before.runs, key=lambda run: run.completion))
+    assert page.choices == [f"a: {first}", f"b: {first}", f"a: {second}", f"b: {second}"]
+    assert [row["scheduler"] for row in _table(page, "Changes")] == [first, second]
+
+
+def test_a_calibration_shows_the_slowest_sample_and_warns_of_unsteady_ones():
+    grouped = Measurement(size=1000, mean=1.0, count=100, samples=(0.5, 1.5), deviation=0.1)
+    rows = (
+        replace(grouped, slowest=9.0, deviation=1.2),
+        replace(grouped, size=2000),
+        replace(grouped, size=3000, count=2),
+    )
+    models = ModelSet([Model(codelet="k", device="cpu", history=rows)])
+    page = calibration_page(replace(machine(cpus=1, gpus=0), models=models))
+    slowest = [row["Slowest"] for row in _table(page, "Measurements")]
+    assert slowest == ["9 s", "at least 1.5 s", "1.5 s"]
+    (warning,) = next(b for b in _blocks(page.sections) if isinstance(b, Notice)).items
+    assert warning.startswith("k on cpu, at 1 kB: the samples deviate by 120%")
+
+
+def test_long_names_keep_the_part_in_which_they_differ():
+    names = [
+        f"simulation_update_boundary_{side}_conditions_of_the_mesh" for side in ("north", "west")
+    ]
+    assert shortened(names, 24) == ["simula…north_conditions…", "simula…west_conditions_…"]
+    random = Random(0)
+    for _ in range(300):
+        parts = [["solver_" * random.randint(1, 5)], "ab", ["_of_mesh" * 3], "xyz", ["_end" * 4]]
+        names = ["".join(map(random.choice, parts * random.randint(1, 2))) for _ in range(12)]
+        most = random.randint(10, 40)
+        short = shortened(names, most)
+        assert len(set(short)) == len(set(names))
+        assert max(map(len, short)) <= most
+
+
+def test_a_codelet_has_one_colour_under_any_scheduler_and_in_exports(tmp_path):
+    result = random_result(tasks=40, cpus=1, gpus=1, codelets=5)
+    first, second = (codelet_colours([run.timeline]) for run in result.runs)
+    assert first == second
+    export(result, tmp_path / "run.paje")
+    assert first["codelet0"] == "#0072b2"
+    assert '5 "codelet0" T "codelet0" "0.000 0.447 0.698"' in (tmp_path / "run.paje").read_text()

@@ -251,6 +251,7 @@ def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
         rng = random.Random(0)
         columns = {str(b): [rng.randint(-(2**b), 2**b) for _ in range(50)] for b in range(0, 51, 5)}
         columns |= {"rising": list(range(10**9, 10**9 + 50)), "zeros": [0, 0], "none": []}
+        columns["in threes"] = [n + 1000 * (n % 3) for n in range(50)]
         packed = pack({name: np.array(column, dtype=np.int64) for name, column in columns.items()})
         decoder = page.locator("script[type=module]").text_content().split("// Saves a chart")[0]
         read = f"""async (packed) => {{ {decoder}

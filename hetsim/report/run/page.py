@@ -37,11 +37,13 @@ def write_report(result: Result, path: str | Path) -> None:
 
 
 def report_page(result: Result) -> Page:
+    partners = _partners(result)
+    result = replace(result, runs=tuple(dict.fromkeys([*partners, *result.runs])))
     runs = result.runs
     colours = codelet_colours(run.timeline for run in runs)
     sections = [
         Section("Summary", summary_blocks(result, colours)),
-        Section("Timeline", [_timeline(runs, colours)], _HOW_TO_MOVE),
+        Section("Timeline", [_timeline(runs, partners, colours)], _HOW_TO_MOVE),
         Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
         Section("Transfers", _transfers(result, colours)),
         Section("Platform", _platform(result)),
@@ -52,11 +54,27 @@ def report_page(result: Result) -> Page:
     return Page(result.name, _subtitle(result), sections, choices, runs.index(result.best))
 
 
-def _timeline(runs: Sequence[Run], colours: Mapping[str, str]) -> Gantts:
+def _partners(result: Result) -> dict[Run, Run]:
+    """The run that each is compared with, pair by pair, which is how the page lists them."""
+    partners: dict[Run, Run] = {}
+    for pair in result.comparison.pairs if result.comparison else ():
+        # The result's runs are renamed copies of the pairs', and share their columns.
+        before = next(r for r in result.runs if r.timeline.steps is pair.before.timeline.steps)
+        after = next(r for r in result.runs[::-1] if r.timeline.steps is pair.after.timeline.steps)
+        partners |= {before: after, after: before}
+    return partners
+
+
+def _timeline(
+    runs: Sequence[Run], partners: Mapping[Run, Run], colours: Mapping[str, str]
+) -> Gantts:
     unit = shared_unit(run.timeline for run in runs)
     points = _SERIES_POINTS // len(runs)
     series = [series_charts(run.timeline, unit, points, packed=True).values() for run in runs]
-    tracks = [replace(track(run), panels=[*own]) for run, own in zip(runs, series, strict=True)]
+    tracks = [
+        replace(track(run), panels=[*own], until=partners.get(run, run).completion)
+        for run, own in zip(runs, series, strict=True)
+    ]
     return Gantts(tracks, colours, follow_choice=True)
 
 

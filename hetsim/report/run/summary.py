@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from hetsim.analysis.account import Account
+from hetsim.analysis.comparison import Comparison
 from hetsim.analysis.result import Result, Run, WhatIf
 from hetsim.analysis.transfers import format_volume
 from hetsim.report.blocks import (
@@ -11,6 +12,7 @@ from hetsim.report.blocks import (
     Columns,
     Fact,
     Facts,
+    Fold,
     Notice,
     PerChoice,
     Row,
@@ -31,14 +33,10 @@ def summary_blocks(result: Result, colours: Mapping[str, str]) -> list[Block]:
     pairs = list(zip(runs, accounts, strict=True))
     blocks: list[Block] = [Sentences(result.headline.sentences)]
     notices = [Notice("Warnings", result.warnings)] if result.warnings else []
-    overview = [charts.completion_chart(runs, accounts), _runs_table(runs)]
     if result.comparison:
-        changes, *causes = (
-            Table(each.header, each.rows, each.title, text_columns=each.names)
-            for each in result.comparison.tables()
-        )
-        return [*blocks, changes, *notices, *overview[:1], Columns(causes), *overview[1:]]
-    blocks += [*notices, PerChoice([[_tiles(account)] for account in accounts]), *overview]
+        return [*blocks, *notices, *_changes(result.comparison, runs)]
+    blocks += [*notices, PerChoice([[_tiles(account)] for account in accounts])]
+    blocks += [charts.completion_chart(runs, accounts), _runs_table(runs)]
     costs = PerChoice([_costs(run, account, colours) for run, account in pairs])
     advice: list[Block] = [_what_if_table(result)] if result.what_ifs else []
     # What a change assumes takes a paragraph, which needs the page's whole width.
@@ -49,6 +47,20 @@ def summary_blocks(result: Result, colours: Mapping[str, str]) -> list[Block]:
     if not result.what_ifs and result.what_if_hint:
         blocks.append(Text(result.what_if_hint, quiet=True))
     return blocks
+
+
+def _changes(comparison: Comparison, runs: Sequence[Run]) -> list[Block]:
+    """What changed overall, then where the difference arose in each pair of runs."""
+    tables = [Table(t.header, t.rows, t.title, text_columns=t.names) for t in comparison.tables()]
+    folds: list[Block] = []
+    for pair in comparison.pairs:
+        if own := [table for table in tables if table.title.startswith(f"{pair.name}: ")]:
+            tables = [table for table in tables if table not in own]
+            folds.append(
+                Fold(f"Where the difference arose: {pair.name}", [Columns(own)], not folds)
+            )
+    accounts = [run.account_with(scheduler=0.0) for run in runs]  # as in those tables
+    return [Columns(tables), *folds, charts.completion_chart(runs, accounts), _runs_table(runs)]
 
 
 def _tiles(account: Account) -> Facts:

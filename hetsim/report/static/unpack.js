@@ -9,21 +9,20 @@ async function unpack(base64) {
   let offset = bytes.indexOf(10) + 1;
   const { columns, texts } = JSON.parse(new TextDecoder().decode(bytes.subarray(0, offset)));
   const table = { ...texts };
-  for (const [name, length, width, asDifferences] of columns) {
-    table[name] = readColumn(bytes.subarray(offset), length, width, asDifferences);
+  for (const [name, length, width, lag] of columns) {
+    table[name] = readColumn(bytes.subarray(offset), length, width, lag);
     offset += length * width;
   }
   return table;
 }
 
-function readColumn(planes, length, width, asDifferences) {
+function readColumn(planes, length, width, lag) {
   const column = new Float64Array(length);
-  let previous = 0;
   for (let i = 0; i < length; i++) {
     let zigzag = 0;
     for (let plane = width - 1; plane >= 0; plane--) zigzag = zigzag * 256 + planes[plane * length + i];
     const value = width && planes[i] & 1 ? -(zigzag + 1) / 2 : zigzag / 2;
-    column[i] = previous = asDifferences ? previous + value : value;
+    column[i] = lag && i >= lag ? column[i - lag] + value : value;
   }
   return column;
 }

@@ -53,7 +53,7 @@ def track(run: Run) -> Track:
         "area bound": run.bounds.area,
         "transfer bound": run.bounds.transfer,
     }
-    path = run.critical_path.steps.tolist()
+    path = run.chain.tasks.tolist()
     return Track(run.timeline, bounds=bounds, critical_path=path, estimate=run.estimate)
 
 
@@ -165,7 +165,7 @@ def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
         "workerNodes": [worker.node for worker in timeline.workers],
         "cpusUsed": timeline.tasks_on()["cpu"] > 0,
         "finish": ["makespan", timeline.makespan],
-        "span": shared_span([timeline]),
+        "span": max(shared_span([timeline]), track.until),
         "bounds": [[name, seconds] for name, seconds in track.bounds.items() if seconds > 0],
         "critical": pack({"steps": np.array(track.critical_path, dtype=np.int64)}),
     }

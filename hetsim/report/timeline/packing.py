@@ -9,23 +9,25 @@ import numpy as np
 
 from hetsim.core.timeline import Ints
 
+_LONGEST_LAG = 6
+_SAMPLE = 5000  # entries of a column, by which its lag is chosen
+
 
 def pack(columns: Mapping[str, Ints], texts: Mapping[str, Sequence[str]] | None = None) -> str:
     """Base64 of a deflated stream: a line of JSON, then each column's bytes, plane by plane.
 
-    A column is stored as differences where those are smaller. Deflate does far better on planes
-    (all lowest bytes, then all second bytes) than on whole numbers.
+    Deflate does far better on planes (all lowest bytes, then all second bytes) than on whole
+    numbers, and on small numbers than on large ones.
     """
     layout, planes = [], []
     for name, column in columns.items():
-        whole: Ints = column.astype(np.int64)
-        values = _zigzag(whole)
-        differences = _zigzag(np.diff(whole, prepend=0))
-        as_differences = _bits(differences) < _bits(values)
-        chosen = differences if as_differences else values
-        width = (int(chosen.max(initial=0)).bit_length() + 7) // 8
-        layout.append([name, len(column), width, as_differences])
-        planes.append(chosen.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes())
+        values: Ints = column.astype(np.int64)
+        if lag := _best_lag(values):
+            values[lag:] = values[lag:] - values[:-lag]
+        values = _zigzag(values)
+        width = (int(values.max(initial=0)).bit_length() + 7) // 8
+        layout.append([name, len(column), width, lag])
+        planes.append(values.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes())
     header = json.dumps({"columns": layout, "texts": texts or {}}, separators=(",", ":"))
     stream = b"".join([header.encode(), b"\n", *planes])
     return base64.b64encode(zlib.compress(stream, 4)).decode()
@@ -36,5 +38,11 @@ def _zigzag(values: Ints) -> Ints:
     return (values << 1) ^ (values >> 63)
 
 
-def _bits(values: Ints) -> float:
-    return float(np.log2(values + 1.0).sum())
+def _best_lag(values: Ints) -> int:
+    """How far back the entry lies that is best subtracted from each; 0 to subtract nothing.
+
+    Tasks with three operands each, for instance, repeat a pattern every third entry.
+    """
+    sample = np.arange(_LONGEST_LAG, len(values), len(values) // _SAMPLE | 1)
+    earlier = [0, *(values[sample - lag] for lag in range(1, _LONGEST_LAG + 1))]
+    return int(np.argmin([np.log2(_zigzag(values[sample] - each) + 1.0).sum() for each in earlier]))

@@ -103,7 +103,7 @@ def _makespan_table(validation: Validation) -> Table:
         band = time_range(interval.low, interval.high) if interval else ""
         if each.predicted.estimate:
             band = f"completion in {time_range(*each.predicted.estimate)}"
-        extremes = time_range(min(each.makespans), max(each.makespans))
+        extremes = time_range(min(each.makespans), max(each.makespans)) if each.real[1:] else ""
         rows.append(
             [
                 Cell(each.predicted.scheduler),
