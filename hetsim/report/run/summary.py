@@ -33,10 +33,10 @@ def summary_blocks(result: Result, colours: Mapping[str, str]) -> list[Block]:
     pairs = list(zip(runs, accounts, strict=True))
     blocks: list[Block] = [Sentences(result.headline.sentences)]
     notices = [Notice("Warnings", result.warnings)] if result.warnings else []
+    overview = [charts.completion_chart(runs, accounts), _runs_table(runs)]
     if result.comparison:
-        return [*blocks, *notices, *_changes(result.comparison, runs)]
-    blocks += [*notices, PerChoice([[_tiles(account)] for account in accounts])]
-    blocks += [charts.completion_chart(runs, accounts), _runs_table(runs)]
+        return [*blocks, *notices, *_changes(result.comparison), *overview]
+    blocks += [*notices, PerChoice([[_tiles(account)] for account in accounts]), *overview]
     costs = PerChoice([_costs(run, account, colours) for run, account in pairs])
     advice: list[Block] = [_what_if_table(result)] if result.what_ifs else []
     # What a change assumes takes a paragraph, which needs the page's whole width.
@@ -49,7 +49,7 @@ def summary_blocks(result: Result, colours: Mapping[str, str]) -> list[Block]:
     return blocks
 
 
-def _changes(comparison: Comparison, runs: Sequence[Run]) -> list[Block]:
+def _changes(comparison: Comparison) -> list[Block]:
     """What changed overall, then where the difference arose in each pair of runs."""
     tables = [Table(t.header, t.rows, t.title, text_columns=t.names) for t in comparison.tables()]
     folds: list[Block] = []
@@ -59,8 +59,7 @@ def _changes(comparison: Comparison, runs: Sequence[Run]) -> list[Block]:
             folds.append(
                 Fold(f"Where the difference arose: {pair.name}", [Columns(own)], not folds)
             )
-    accounts = [run.account_with(scheduler=0.0) for run in runs]  # as in those tables
-    return [Columns(tables), *folds, charts.completion_chart(runs, accounts), _runs_table(runs)]
+    return [Columns(tables), *folds]
 
 
 def _tiles(account: Account) -> Facts:

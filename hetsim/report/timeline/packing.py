@@ -44,5 +44,6 @@ def _best_lag(values: Ints) -> int:
     Tasks with three operands each, for instance, repeat a pattern every third entry.
     """
     sample = np.arange(_LONGEST_LAG, len(values), len(values) // _SAMPLE | 1)
-    earlier = [0, *(values[sample - lag] for lag in range(1, _LONGEST_LAG + 1))]
-    return int(np.argmin([np.log2(_zigzag(values[sample] - each) + 1.0).sum() for each in earlier]))
+    own = values[sample]
+    candidates = [own, *(own - values[sample - lag] for lag in range(1, _LONGEST_LAG + 1))]
+    return int(np.argmin([np.log2(_zigzag(each) + 1.0).sum() for each in candidates]))
