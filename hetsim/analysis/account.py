@@ -166,10 +166,12 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
 def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) -> dict[str, float]:
     """Moves the losses out of the observed seconds, so that no second is counted twice.
 
-    Where a second has two causes, the run's limit keeps it.
+    Where a second has two causes, the run's limit keeps it. Only kernels give up theirs,
+    since what another schedule or more overlap saves is mostly the time of kernels.
     """
     seconds = chain.observed | dict.fromkeys(losses, 0.0)
     own = [cause for cause in chain.observed if CAUSES[cause].kind == limit]
+    kept = [] if limit == "compute" else own
     others = [cause for cause in chain.observed if cause not in own]
 
     def move(loss: str, available: Mapping[str, float]) -> None:
@@ -183,10 +185,10 @@ def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) ->
     remaining = _BOTTLENECKS.get(chain.waits.bottleneck, ())
     for loss in sorted(losses, key=lambda loss: loss != limit):
         if loss == "scheduler":
-            move(loss, {c: lost for c, lost in chain.misplaced.items() if c not in own})
+            move(loss, {c: lost for c, lost in chain.misplaced.items() if c not in kept})
         else:
             move(loss, {cause: seconds[cause] for cause in others if cause not in remaining})
-        move(loss, {cause: seconds[cause] for cause in others})
+        move(loss, {cause: seconds[cause] for cause in chain.observed if cause not in kept})
     return seconds
 
 

@@ -106,14 +106,6 @@ def worker_times(timeline: Timeline) -> tuple[WorkerTime, ...]:
     return tuple(times)
 
 
-def waiting_for_data(timeline: Timeline) -> Cover:
-    """When a worker waited for data, or no kernel was running at all."""
-    steps, tasks = timeline.steps, timeline.tasks
-    whole = Cover(np.zeros(1), np.full(1, timeline.completion))
-    _, no_kernel = whole.cut_by(Cover((steps.start + steps.stall)[tasks], steps.end[tasks]))
-    return Cover.of([no_kernel, *(activity.data.pieces for activity in activities(timeline))])
-
-
 def awaited_copies(timeline: Timeline) -> tuple[Ints, Ints]:
     """Step i waited for the copies `found[offsets[i]:offsets[i + 1]]`; returns both.
 

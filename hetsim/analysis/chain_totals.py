@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.chain import Chain, chain
+from hetsim.analysis.chain import Chain, Spans, chain
 from hetsim.analysis.columns import gpu_nodes, inputs_ready, route_numbers, step_nodes, totals
 from hetsim.analysis.copy_causes import copy_times
 from hetsim.analysis.host_threads import in_streams, launch_times
@@ -25,14 +25,18 @@ class ChainTotals:
     misplaced: dict[str, float]  # the scheduler's share of the observed seconds, by cause
     waits: Waits
     tasks: Ints  # the chain's
+    copies: Spans
     dependent: bool  # its kernels mostly waited for each other's results, and not for a worker
     route: tuple[int, int] | None  # the one whose copies took longest there
 
 
 def chain_totals(timeline: Timeline) -> ChainTotals:
     if not len(timeline.steps.action):
+        no_copies = Spans(timeline.tasks, np.zeros(0), np.zeros(0))
         nothing = {"cpu": 0.0, "gpu": 0.0}
-        return ChainTotals(nothing, {"compute": 0.0}, {}, Waits(), timeline.tasks, False, None)
+        return ChainTotals(
+            nothing, {"compute": 0.0}, {}, Waits(), timeline.tasks, no_copies, False, None
+        )
     groups = pools(timeline)
     path = chain(timeline, groups)
     kernels, copies = path.kernels.seconds, path.copies.seconds
@@ -71,6 +75,7 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
         misplaced={cause: float(seconds.sum()) for cause, seconds in misplaced.items()},
         waits=needless_waits(timeline, groups, float(observed["overhead"])),
         tasks=path.kernels.index,
+        copies=path.copies,
         dependent=_is_dependent(timeline, path),
         route=divmod(int(by_route.argmax()), len(timeline.nodes)) if len(by_route) else None,
     )

@@ -63,14 +63,18 @@ def last_where(flags: Flags, group: Ints) -> Ints:
     return np.where(group[found] == group, found, -1)
 
 
+def stable_order(keys: Ints) -> Ints:
+    """NumPy sorts 16-bit integers by radix, several times as fast as wider ones."""
+    is_narrow = keys.max(initial=0) < 2**15
+    return np.argsort(keys.astype(np.int16) if is_narrow else keys, kind="stable")
+
+
 def previous_with_key(keys: Ints) -> Ints:
     """For each entry, the last earlier one with the same key, or -1."""
-    # NumPy sorts 16-bit integers by radix, several times as fast as wider ones.
-    narrow = keys.astype(np.int16) if keys.max(initial=0) < 2**15 else keys
-    order = np.argsort(narrow, kind="stable")
+    order = stable_order(keys)
     previous = np.empty(len(order), dtype=np.int64)
     previous[order] = np.roll(order, 1)
-    previous[order[np.flatnonzero(np.diff(narrow[order], prepend=-2))]] = -1
+    previous[order[np.flatnonzero(np.diff(keys[order], prepend=-2))]] = -1
     return previous
 
 
@@ -95,7 +99,7 @@ def latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
     if not len(keys):
         return np.full(len(wanted), -1, dtype=np.int64)
     span = np.int64(len(keys) + 1)
-    order = np.argsort(keys, kind="stable")
+    order = stable_order(keys)
     limits = wanted * span + np.searchsorted(times, by, side="right")
     position = np.searchsorted(keys[order] * span + order, limits) - 1
     return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.activity import waiting_for_data
+from hetsim.analysis.chain import Spans
 from hetsim.analysis.columns import Cover, Flags, gpu_nodes, totals
 from hetsim.analysis.reuse import SMALL_ARGUMENTS, reuse
 from hetsim.analysis.transfers import SCALAR, copy_codelets, format_volume
@@ -45,24 +45,26 @@ class Finding:
     fix: str
 
 
-def findings(timeline: Timeline) -> tuple[Finding, ...]:
-    """The costliest first. One copy can count both as unread and as one of the others."""
+def findings(timeline: Timeline, awaited: Spans) -> tuple[Finding, ...]:
+    """The costliest first. One copy can count both as unread and as one of the others.
+
+    `awaited` are the copies on the run's chain.
+    """
     copies = timeline.copies
     if not len(copies.end):
         return ()
     # Scalars are left out, since the host program may use them outside any task.
     flags, arrays = reuse(timeline), copies.size > SCALAR
     by_value = (copies.cause == Cause.ARGUMENT) & (copies.size > SMALL_ARGUMENTS)
-    waiting = waiting_for_data(timeline)
     kinds = {kind: getattr(flags, kind) & arrays for kind in ("bouncing", "unchanged", "unread")}
     kinds["arguments"] = by_value
-    found = [_finding(timeline, kind, own, waiting) for kind, own in kinds.items() if own.any()]
+    found = [_finding(timeline, kind, own, awaited) for kind, own in kinds.items() if own.any()]
     least_time, least_bytes = _LEAST_TIME * timeline.completion, _LEAST_BYTES * copies.size.sum()
     worthwhile = [f for f in found if f.seconds >= least_time or f.size >= least_bytes]
     return tuple(sorted(worthwhile, key=lambda finding: -finding.seconds))
 
 
-def _finding(timeline: Timeline, kind: str, chosen: Flags, waiting: Cover) -> Finding:
+def _finding(timeline: Timeline, kind: str, chosen: Flags, awaited: Spans) -> Finding:
     copies = timeline.copies
     if kind == "arguments":
         names, group = copy_codelets(timeline)
@@ -74,8 +76,8 @@ def _finding(timeline: Timeline, kind: str, chosen: Flags, waiting: Cover) -> Fi
     uploads = chosen & gpu_nodes(timeline)[copies.destination]
     cause = Cause(int(totals(copies.cause[uploads], copies.size[uploads]).argmax()))
     size = int(copies.size[chosen].sum())
-    copying = Cover(copies.start[chosen], copies.end[chosen])
-    seconds, awaited = copying.length, float(waiting.within(*copying.pieces).sum())
+    seconds = Cover(copies.start[chosen], copies.end[chosen]).length
+    exposed = awaited.seconds[chosen[awaited.index]].sum()
 
     who = " and ".join(named) if len(named) == 2 else listing(named, 4)
     s, are = ("s", "is") if len(named) == 1 else ("", "are")
@@ -96,6 +98,6 @@ def _finding(timeline: Timeline, kind: str, chosen: Flags, waiting: Cover) -> Fi
     }[kind]
     count = int(chosen.sum())
     cost = f"{format_volume(size, 3)} in {count:,} {'copy' if count == 1 else 'copies'}"
-    hidden = ", mostly hidden behind kernels" if awaited < seconds / 2 else ""
+    hidden = ", mostly hidden behind other work" if exposed < seconds / 2 else ""
     text = f"{who} {what}: {cost}, {format_time(seconds, 3)}{hidden}."
     return Finding(kind, named[:_MOST_NAMED], size, seconds, text, fix)

@@ -141,7 +141,12 @@ def _other_causes(account: Account) -> str:
         return ""
     *first, last = (f"{part.label} ({account.share(part.seconds)})" for part in others)
     text = f"Time also goes to {', '.join(first)}{' and ' * bool(first)}{last}"
-    if others[0].kind != CAUSES[account.limit.cause].kind and others[0] is account.parts[0]:
+    is_needed = others[0].kind in ("compute", "link", "program")
+    if (
+        is_needed
+        and others[0] is account.parts[0]
+        and others[0].kind != CAUSES[account.limit.cause].kind
+    ):
         text += ", but there is less to gain there"
     return text + "."
 

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import Flags, gpu_nodes, last_where, latest, owners, step_nodes
+from hetsim.analysis.columns import (
+    Flags,
+    gpu_nodes,
+    last_where,
+    latest,
+    owners,
+    stable_order,
+    step_nodes,
+)
 from hetsim.analysis.transfers import SCALAR
 from hetsim.core.program import READ, REDUCE, SCRATCH, WRITE
 from hetsim.core.timeline import Cause, Ints, Timeline
@@ -78,14 +86,15 @@ def reuse(timeline: Timeline) -> Reuse:
     mode[kind == _ACCESS] = steps.operand_mode[used]
     middles = (steps.start + steps.stall + steps.end)[step] / 2
     time = np.concatenate((copies.end[moved], middles, copies.end[moved]))
-    order = np.lexsort((time, datum))
+    order = np.argsort(time, kind="stable")
+    order = order[stable_order(datum[order])]
     writes = np.cumsum(mode[order] & (WRITE | REDUCE) != 0)
     host_uses = np.cumsum(((kind == _ACCESS) & ~is_gpu[node])[order])
 
     # From here on, only the events on GPUs are kept, grouped by datum and GPU.
     place = (datum.astype(np.int64) * len(is_gpu) + node)[order]
     seen = np.flatnonzero(is_gpu[node[order]])
-    seen = seen[np.argsort(place[seen], kind="stable")]
+    seen = seen[stable_order(place[seen])]
     place, writes, host_uses = place[seen], writes[seen], host_uses[seen]
     kind, copy, mode = (column[order[seen]] for column in (kind, copy, mode))
     upload = (kind == _ARRIVAL) & np.append(~is_gpu[copies.source], False)[copy]

@@ -112,7 +112,7 @@ class Run:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return findings(self.timeline)
+        return findings(self.timeline, self.chain.copies)
 
     @cached_property
     def estimates(self) -> tuple[tuple[str, str, str], ...]:

@@ -20,6 +20,9 @@ from hetsim.analysis.series import overlaid
 from hetsim.core.program import Action
 from hetsim.core.timeline import Cause, Timeline
 
+# Waits below this share of the run are not looked into.
+_NEGLIGIBLE = 0.005
+
 
 @dataclass(frozen=True)
 class Waits:
@@ -31,7 +34,7 @@ class Waits:
 def needless_waits(timeline: Timeline, pools: list[Pool], overhead: float) -> Waits:
     """An estimate: the overlap that was lost, but no more than the rest of the run would allow."""
     lost = _overlap_lost(timeline, pools)
-    if not lost:
+    if lost <= _NEGLIGIBLE * timeline.completion:
         return Waits()
     floors = [*_loads(timeline, pools), (overhead, "host"), (_dependent_seconds(timeline), "")]
     floor, bottleneck = max(floors)
@@ -44,9 +47,9 @@ def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
     awaited = stops(timeline, previous)
     stopped = np.flatnonzero(awaited >= 0)
     stopped = stopped[steps.action[awaited[stopped]] != Action.SYNC]
-    if not len(stopped):
-        return 0.0
     blocked = Cover(steps.submitted[previous[stopped]], steps.released[awaited[stopped]])
+    if blocked.length <= _NEGLIGIBLE * timeline.completion:
+        return 0.0
     could_start = inputs_ready(timeline, np.arange(len(previous)))
     moves = np.flatnonzero(np.isin(steps.action, (Action.UPLOAD, Action.DOWNLOAD)))
     missed = [(could_start[moves], steps.submitted[moves])]
