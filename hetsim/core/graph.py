@@ -69,12 +69,15 @@ class TaskGraph:
         priority: SupportsInt = 0,
         device: str = "",
         name: str = "",
+        cores: SupportsInt = 1,
     ) -> int:
         """Appends a task, and returns the index by which a later `after` names it.
 
         Operands are the data read, then those only written. Times are seconds, or text
-        with a unit.
+        with a unit. On a CPU, the task holds `cores` cores of one host.
         """
+        if int(cores) < 1:
+            raise InputError(f"a task cannot have {cores} cores", fix="Give 1 or more.")
         modes = {self.index_of(datum): READ for datum in _names(reads)}
         for datum in _names(writes):
             index = self.index_of(datum)
@@ -83,7 +86,7 @@ class TaskGraph:
             key: parse_time(value if isinstance(value, str) else f"{value} s")
             for key, value in (time or {}).items()
         }
-        kernel = Kernel(codelet, seconds, device=device)
+        kernel = Kernel(codelet, seconds, device=device, cores=int(cores))
         task = Task(kernel, tuple(modes), tuple(modes.values()), int(priority))
         task.name = name
         task.after = tuple([int(index) for index in after])

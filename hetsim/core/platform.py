@@ -36,6 +36,11 @@ class Device:
 @dataclass(frozen=True, kw_only=True)
 class Host(Device):
     workers: int
+    cores_per_worker: int = 1  # a platform's file counts cores, and only `Use` groups them
+
+    @property
+    def cores(self) -> int:
+        return self.workers * self.cores_per_worker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +93,10 @@ class Route:
 class Use:
     """The part of a platform that a scenario uses. None leaves a figure as it is."""
 
-    cpu_workers: int | None = None
+    cpu_workers: int | None = None  # counted before `cores_per_worker` groups them
     gpus: int | None = None
     gpu_memory: int | None = None  # usable bytes of each GPU
+    cores_per_worker: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +136,10 @@ class Platform:
     def cpu_workers(self) -> int:
         return sum(host.workers for host in self.hosts)
 
+    @property
+    def cpu_cores(self) -> int:
+        return sum(host.cores for host in self.hosts)
+
     def using(self, use: Use) -> "Platform":
         """Keeps the first GPUs, and spreads the CPU workers over the hosts in proportion."""
         hosts, gpus = self.hosts, self.gpus
@@ -150,4 +160,20 @@ class Platform:
                 for n in range(len(hosts) + 1)
             ]
             hosts = tuple(replace(h, workers=marks[n + 1] - marks[n]) for n, h in enumerate(hosts))
+        if use.cores_per_worker is not None:
+            hosts = _grouped(hosts, use.cores_per_worker)
         return replace(self, hosts=hosts, gpus=gpus)
+
+
+def _grouped(hosts: tuple[Host, ...], width: int) -> tuple[Host, ...]:
+    """Each host's cores as workers of this many. Cores that are left over get no worker."""
+    most = max(host.cores for host in hosts)
+    if width < 1:
+        raise InputError(f"a worker cannot have {width} cores", fix="Give 1 or more.")
+    if 0 < most < width:
+        raise InputError(
+            f"`cores_per_worker` is {width}, but no host has more than {most} in use",
+            fix=f"Set it to at most {most}, or raise `cpu_workers`, which counts the cores "
+            "that are grouped.",
+        )
+    return tuple(replace(h, workers=h.cores // width, cores_per_worker=width) for h in hosts)

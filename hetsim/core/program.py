@@ -106,6 +106,7 @@ class Kernel:
     resizes: dict[int, int] = field(default_factory=dict)  # datum index to its new size
     footprint: str = ""  # StarPU's hash of the operands, where a trace recorded it
     recording: Recording | None = None  # where a profile measured `time`, so that it can be carried
+    cores: int = 1  # on a CPU, it holds enough workers of one host to have this many cores
 
 
 class Step:

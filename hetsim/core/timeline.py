@@ -49,6 +49,7 @@ class NodeInfo:
 class WorkerInfo:
     name: str
     node: int
+    cores: int = 1  # more where a scenario groups a host's cores into wider workers
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class TaskClass:
     basis: tuple[str, ...]  # as in an Estimate
     implementation: tuple[str, ...]
     launch: tuple[float, ...] = ()  # what a call takes from the host thread, where that is charged
+    cores: int = 1  # as in a Kernel
+    power: tuple[float, ...] = ()  # as in an Estimate; empty where no model gives one
 
 
 def _optional(usual: float) -> Any:
@@ -141,6 +144,14 @@ class Allocations:
 
 
 @dataclass(frozen=True)
+class CoWorkers:
+    """The further workers that wide tasks held from `start` to `end`, beside `Steps.worker`."""
+
+    step: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+    worker: Ints = field(default_factory=lambda: np.zeros(0, np.int32))
+
+
+@dataclass(frozen=True)
 class Timeline:
     scheduler: str
     nodes: tuple[NodeInfo, ...]  # hosts, then GPUs
@@ -159,6 +170,7 @@ class Timeline:
     planned_makespan: float | None = None  # what a static scheduler expected
     threads: tuple[str, ...] = ()  # the names of the program's host threads and streams, if any
     streams: tuple[str, ...] = ()
+    co_workers: CoWorkers = field(default_factory=CoWorkers)
 
     @property
     def tasks(self) -> Ints:

@@ -74,6 +74,13 @@ def parse_count(value: str | float) -> int:
     return parse_integer(value)
 
 
+def parse_cores(value: str | float) -> int:
+    cores = parse_integer(value)
+    if cores < 1:
+        raise InputError(f"there cannot be {value} cores", fix="Give 1 or more.")
+    return cores
+
+
 def parse_switch(value: bool | str) -> bool:
     switch = _SWITCH.get(str(value).strip().lower())
     if switch is None:
@@ -132,6 +139,7 @@ FLOP_RATE = _quantity(
 )
 INTEGER = Scalar("a whole number", parse_integer)
 COUNT = Scalar("a whole number from 0", parse_count)
+CORES = Scalar("a whole number from 1", parse_cores)
 REAL = Scalar("a number", parse_real)
 NUMBER = Scalar("a number from 0", parse_number)
 POSITIVE = Scalar("a number above 0", parse_positive)
@@ -149,6 +157,7 @@ Flops = Annotated[str | int | float, FLOPS, Meta(description=FLOPS.expected)]
 FlopRate = Annotated[str | int | float, FLOP_RATE, Meta(description=FLOP_RATE.expected)]
 Integer = Annotated[str | int | float, INTEGER, Meta(description=INTEGER.expected)]
 Count = Annotated[str | int | float, COUNT, Meta(description=COUNT.expected)]
+Cores = Annotated[str | int | float, CORES, Meta(description=CORES.expected)]
 Real = Annotated[str | int | float, REAL, Meta(description=REAL.expected)]
 Number = Annotated[str | int | float, NUMBER, Meta(description=NUMBER.expected)]
 Positive = Annotated[str | int | float, POSITIVE, Meta(description=POSITIVE.expected)]

@@ -8,6 +8,7 @@ from hetsim.core.graph import ELEMENT_SIZES
 from hetsim.core.program import COMMUTE, READ, REDUCE, SCRATCH, WRITE, Action
 from hetsim.formats.document.fields import (
     NAME,
+    Cores,
     Count,
     Flops,
     Integer,
@@ -69,6 +70,7 @@ class KernelEntry(Entry, kw_only=True):
     codelet: Name | None = None
     time: Times | None = None
     device: Name | None = None
+    cores: Cores | None = None
     flops: Flops | None = None
     bytes_touched: Size | None = None
     blocking: Switch | None = None

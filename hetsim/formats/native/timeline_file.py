@@ -14,6 +14,7 @@ from hetsim.core.timeline import (
     Allocations,
     Cause,
     Copies,
+    CoWorkers,
     Floats,
     Ints,
     NodeInfo,
@@ -23,7 +24,7 @@ from hetsim.core.timeline import (
     WorkerInfo,
 )
 
-_TABLES = {"steps": Steps, "copies": Copies, "allocations": Allocations}
+_TABLES = {"steps": Steps, "copies": Copies, "allocations": Allocations, "co_workers": CoWorkers}
 _RAGGED = (
     "operand_offsets",
     "operand_datum",
@@ -42,6 +43,8 @@ class _Class:
     basis: tuple[str, ...]
     implementation: tuple[str, ...]
     launch: tuple[float, ...] = ()
+    cores: int = 1
+    power: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class TimelineHeader:
     threads: tuple[str, ...] = ()
     streams: tuple[str, ...] = ()
     optional_columns: tuple[str, ...] = ()  # those of the steps that are written
+    has_co_workers: bool = False
 
 
 def header_of(timeline: Timeline) -> TimelineHeader:
@@ -75,7 +79,7 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         timeline.data,
         timeline.regions,
         tuple(
-            _Class(c.codelet, c.flops, c.basis, c.implementation, c.launch)
+            _Class(c.codelet, c.flops, c.basis, c.implementation, c.launch, c.cores, c.power)
             for c in timeline.classes
         ),
         timeline.steps.name,
@@ -87,6 +91,7 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         timeline.threads,
         timeline.streams,
         _optional_columns(timeline),
+        len(timeline.co_workers.step) > 0,
     )
 
 
@@ -94,7 +99,7 @@ def columns_of(timeline: Timeline) -> Iterator[tuple[str, bytes]]:
     """A column's name ends in its type: .f8 or .i8."""
     seconds = np.array([each.seconds for each in timeline.classes], dtype="<f8")
     yield "classes/seconds.f8", seconds.tobytes()
-    for table in _TABLES:
+    for table in _tables(len(timeline.co_workers.step) > 0):
         for name, code in _columns(table, _optional_columns(timeline)):
             column = getattr(getattr(timeline, table), name)
             yield f"{table}/{name}.{code}", np.asarray(column, dtype=f"<{code}").tobytes()
@@ -107,7 +112,7 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
             name: np.frombuffer(read(f"{table}/{name}.{code}"), f"<{code}").astype(code)
             for name, code in _columns(table, header.optional_columns)
         }
-        for table in _TABLES
+        for table in _tables(header.has_co_workers)
     }
     tables["steps"]["name"] = header.step_names
     for table, columns in tables.items():
@@ -126,7 +131,16 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         data=header.data,
         regions=header.regions,
         classes=tuple(
-            TaskClass(c.codelet, c.flops, tuple(row), c.basis, c.implementation, c.launch)
+            TaskClass(
+                c.codelet,
+                c.flops,
+                tuple(row),
+                c.basis,
+                c.implementation,
+                c.launch,
+                c.cores,
+                c.power,
+            )
             for c, row in zip(header.classes, rows, strict=True)
         ),
         steps=Steps(**tables["steps"]),
@@ -139,9 +153,14 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         planned_makespan=header.planned_makespan,
         threads=header.threads,
         streams=header.streams,
+        co_workers=CoWorkers(**tables.get("co_workers", {})),
     )
     _check_references(timeline)
     return timeline
+
+
+def _tables(has_co_workers: bool) -> list[str]:
+    return [table for table in _TABLES if has_co_workers or table != "co_workers"]
 
 
 def _columns(table: str, optional: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -181,6 +200,15 @@ def _check_references(timeline: Timeline) -> None:
         "steps/worker": (steps.worker, -1, len(timeline.workers)),
         "the tasks' classes": (steps.task_class[tasks], 0, len(timeline.classes)),
         "the tasks' workers": (steps.worker[tasks], 0, len(timeline.workers)),
+        "the workers' cores": ([worker.cores for worker in timeline.workers], 1, 2**31),
+        "the classes' cores": ([each.cores for each in timeline.classes], 1, 2**31),
+        "the classes' power": (
+            [len(each.power) for each in timeline.classes if each.power],
+            nodes,
+            nodes + 1,
+        ),
+        "co_workers/step": (timeline.co_workers.step, 0, count),
+        "co_workers/worker": (timeline.co_workers.worker, 0, len(timeline.workers)),
         "steps/thread": (steps.thread, 0, max(len(timeline.threads), 1)),
         "steps/stream": (steps.stream, -1, len(timeline.streams)),
         "steps/region": (steps.region, -1, len(timeline.regions)),
