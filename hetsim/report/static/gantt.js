@@ -1,7 +1,7 @@
 // Gantt charts on one time axis, and the bar that is selected in each.
 
 const AXIS_HEIGHT = 26; // pixels
-const DIMMED = 0.3;
+const DIMMED = 0.4;
 const REACH = { mouse: 3, touch: 14 }; // pixels by which a click may miss a bar
 
 class GanttView {

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hetsim.analysis.account import CAUSES
+from hetsim.analysis.comparison import compared_account
 from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.validation import Comparison, Tally, Validation
 from hetsim.report.blocks import (
@@ -159,8 +160,7 @@ def _differences(each: Comparison, colours: Mapping[str, str]) -> Table:
 
 
 def _causes_table(each: Comparison) -> Table:
-    # What scheduling cost is only an estimate, which would blur what the two runs show.
-    predicted, real = (run.account_with(scheduler=0.0) for run in (each.predicted, each.typical))
+    predicted, real = compared_account(each.predicted), compared_account(each.typical)
     times = {
         Cell(about.label, colour=PART_COLOURS[cause]): (
             predicted.seconds(cause),
