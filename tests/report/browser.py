@@ -13,6 +13,7 @@ FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-features=SpareRendererForSitePerProcess,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
 )
 
 # Pairs of texts in one chart that overlap, and whatever sticks out of its chart or its table.
@@ -55,28 +56,36 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, path, width=1400, **device):
-    page = browser.new_page(viewport={"width": width, "height": 1000}, **device)
-    page.set_default_timeout(60_000)
+def opened(page, path, width=1400, color_scheme="light"):
+    """Shows this file in the tab, unless it shows there already."""
     complaints = []
 
     def on_request(request):
-        if request.url.partition("#")[0] != path.as_uri() and not request.url.startswith(
-            ("data:", "blob:")
-        ):
+        if not request.url.startswith((path.as_uri(), "data:", "blob:")):
             complaints.append(f"request for {request.url}")
 
-    page.on("request", on_request)
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("dialog", lambda dialog: (complaints.append("a dialog opened"), dialog.dismiss()))
+    listeners = {
+        "request": on_request,
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(str(error)),
+        "dialog": lambda dialog: (complaints.append("a dialog opened"), dialog.dismiss()),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     try:
-        page.goto(path.as_uri())
+        is_new = not page.url.startswith(path.as_uri())
+        if is_new:  # The last page would otherwise be redrawn at the new width.
+            page.evaluate("document.body.hidden = true")
+        page.set_viewport_size({"width": width, "height": 1000})
+        page.emulate_media(media="null", color_scheme=color_scheme)
+        if is_new:
+            page.goto(path.as_uri())
         settle(page)
         yield page
         assert complaints == []
     finally:
-        page.close()
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
 
 
 def settle(page):

@@ -48,13 +48,20 @@ def _validation(path):
     write_validation_page(Validation(MARKUP, tuple(comparisons), inputs={"seed": "0"}), path)
 
 
-@pytest.fixture(scope="module", params=[_run, _comparison, _sweep, _calibration, _validation])
-def page(request, browser, tmp_path_factory):
-    """It starts on a phone in the dark, and each test leaves it that way."""
-    path = tmp_path_factory.mktemp("pages") / "page.html"
-    request.param(path)
-    with opened(browser, path, width=390, has_touch=True, color_scheme="dark") as shown:
-        yield shown
+@pytest.mark.parametrize("write", [_run, _comparison, _sweep, _calibration, _validation])
+def test_on_a_phone_in_the_dark_then_reloaded_and_printed(write, tab, tmp_path):
+    write(tmp_path / "page.html")
+    with opened(tab, tmp_path / "page.html", width=390, color_scheme="dark") as page:
+        _check_a_phone_in_the_dark(page)
+        _check_saving_from_the_keyboard(page)
+        _check_reloading_wide_and_light(page)
+        if write is _run:  # All pages have the same colours, and this one uses the most of them.
+            assert _violations(page) == []
+        _check_printing(page)
+
+
+def _violations(page):
+    return [found["id"] for found in Axe().run(page).response["violations"]]
 
 
 def _lightness(colour):
@@ -72,14 +79,14 @@ def _ink_and_paper(page):
     return _lightness(paper), _lightness(chart), min(inks), max(inks)
 
 
-def test_a_phone_in_the_dark(page):
+def _check_a_phone_in_the_dark(page):
     assert layout_faults(page) == []
     paper, chart, darkest, _ = _ink_and_paper(page)
     assert max(paper, chart) < 40
     assert darkest > 150
     assert MARKUP in page.inner_text("h1")
     assert_no_markup(page)
-    assert [found["id"] for found in Axe().run(page).response["violations"]] == []
+    assert _violations(page) == []
 
     chart = page.locator(".js-plotly-plot:visible").first
     chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
@@ -89,7 +96,7 @@ def test_a_phone_in_the_dark(page):
     page.wait_for_function("before => scrollY > before", arg=before)
 
 
-def test_charts_are_saved_from_the_keyboard(page):
+def _check_saving_from_the_keyboard(page):
     assert page.locator(".save").count() == page.locator(".chart, .gantt").count()
     figure = page.locator("figure:has(.chart):visible").first
     figure.get_by_role("button", name="as PNG").focus()
@@ -108,7 +115,7 @@ def test_charts_are_saved_from_the_keyboard(page):
     } <= words
 
 
-def test_printing_and_reloading(page):
+def _check_reloading_wide_and_light(page):
     choices = page.locator(".choices button[aria-pressed=false], .choices option:not(:checked)")
     other = choices.first.text_content() if choices.count() else None
     if page.locator(".choices select").count():
@@ -125,9 +132,9 @@ def test_printing_and_reloading(page):
     assert chosen.all_text_contents() == ([other] if other else [])
     assert page.locator("section").last.bounding_box()["y"] < 800
     assert layout_faults(page) == []
-    contrast = Axe().run(page, options={"runOnly": ["color-contrast"]})
-    assert contrast.response["violations"] == []
 
+
+def _check_printing(page):
     # A browser waits for nothing after this event, so the charts are measured within it.
     widths = page.evaluate("""() => {
       dispatchEvent(new Event("beforeprint"));

@@ -60,19 +60,19 @@ class Gantt:
 
 
 @pytest.fixture(scope="module")
-def round_trip_page(browser, tmp_path_factory):
+def round_trip_path(tmp_path_factory):
     path = tmp_path_factory.mktemp("timeline") / "report.html"
     write_report(round_trip(), path)
-    with opened(browser, path, has_touch=True) as page:
-        yield page
+    return path
 
 
 @pytest.fixture
-def page(round_trip_page):
-    """An address that says nothing else puts the zoom and the selection back."""
-    round_trip_page.evaluate("location.hash = 'section=timeline'")
-    settle(round_trip_page)
-    return round_trip_page
+def page(tab, round_trip_path):
+    with opened(tab, round_trip_path):
+        # An address that says nothing else puts the zoom and the selection back.
+        tab.evaluate("location.hash = 'section=timeline'")
+        settle(tab)
+        yield tab
 
 
 def _selected(page):
@@ -173,11 +173,11 @@ def test_the_address_keeps_the_zoom_and_the_selection(page):
     assert (_selected(page), gantt.range()) == ([], pytest.approx([0, 45], abs=0.3))
 
 
-def test_choosing_a_scheduler_changes_every_section(browser, tmp_path):
+def test_choosing_a_scheduler_changes_every_section(tab, tmp_path):
     result = random_result(tasks=60, cpus=3, gpus=1)
     other = next(run for run in result.runs if run is not result.best)
     write_report(result, tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html") as page:
         assert page.locator(".gantt.js-plotly-plot").count() == 2
         assert page.inner_text(".chosen summary h3") == result.best.scheduler
         page.click(f".choices button:text-is('{other.scheduler}')")
@@ -191,9 +191,9 @@ def test_choosing_a_scheduler_changes_every_section(browser, tmp_path):
         page.check("input.series")
 
 
-def test_nothing_overlaps_with_64_workers_and_100_codelets(browser, tmp_path):
+def test_nothing_overlaps_with_64_workers_and_100_codelets(tab, tmp_path):
     write_report(random_result(tasks=500, cpus=56, gpus=8, codelets=100), tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html") as page:
         assert "other codelets" in page.inner_text(".toolbar")
         for width in (1400, 390):
             page.set_viewport_size({"width": width, "height": 1000})
@@ -211,9 +211,9 @@ def _chain(count):
     return run_scenario(Scenario(platform=machine(cpus=1, gpus=0), graph=graph))
 
 
-def test_a_crowded_lane_is_aggregated_until_zoomed(browser, tmp_path):
+def test_a_crowded_lane_is_aggregated_until_zoomed(tab, tmp_path):
     write_report(_chain(5000), tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html") as page:
         gantt = Gantt(page)
         assert gantt.is_aggregated()
         assert gantt.bars() == 0
@@ -223,24 +223,24 @@ def test_a_crowded_lane_is_aggregated_until_zoomed(browser, tmp_path):
         assert gantt.hover("cpu0", 3.0505).startswith("t3050\n")
 
 
-def test_a_page_without_room_says_what_it_left_out(browser, tmp_path):
+def test_a_page_without_room_says_what_it_left_out(tab, tmp_path):
     timeline = random_result(tasks=1500, cpus=2, gpus=0).best.timeline
     page = Page("Tight", "", [Section("Both", [Gantts([Track(timeline)], {})])])
     (tmp_path / "page.html").write_text(render_page(page, room=0), encoding="utf-8")
-    with opened(browser, tmp_path / "page.html") as shown:
+    with opened(tab, tmp_path / "page.html") as shown:
         assert "merged into slices of time" in shown.inner_text(".track")
         gantt = Gantt(shown)
         assert gantt.is_aggregated()
         assert "cpu0" in gantt.hover("cpu0", gantt.range()[1] / 2)
 
 
-def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
+def test_runs_of_one_task_or_of_no_time_share_an_axis(tab, tmp_path):
     instant = TaskGraph()
     instant.add_task("nothing", time={"cpu": 0})
     results = [run_scenario(Scenario(platform=machine(cpus=1, gpus=0), graph=instant)), _chain(1)]
     tracks = [Track(result.best.timeline, f"run {n}") for n, result in enumerate(results)]
     write_page(Page("Two", "", [Section("Both", [Gantts(tracks, {})])]), tmp_path / "page.html")
-    with opened(browser, tmp_path / "page.html") as page:
+    with opened(tab, tmp_path / "page.html") as page:
         first, second = Gantt(page, ".gantt >> nth=0"), Gantt(page, ".gantt >> nth=1")
         assert (first.bars(), second.bars()) == (1, 1)
         assert "0 s" in first.hover("cpu0", 0.001)
@@ -259,9 +259,9 @@ def test_runs_of_one_task_or_of_no_time_share_an_axis(browser, tmp_path):
         assert dict(page.evaluate(read, packed)) == columns
 
 
-def test_names_stay_text_under_the_pointer(browser, tmp_path):
+def test_names_stay_text_under_the_pointer(tab, tmp_path):
     write_report(marked_up_result(), tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html") as page:
         assert BOLD in page.inner_text(".toolbar")
         comparison = page.locator("#summary .chart")
         comparison.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")
