@@ -84,12 +84,12 @@ def test_on_a_family_that_the_trace_never_used_the_models_decide(tmp_path):
 
 
 def test_an_empty_kernel_runs_anywhere(tmp_path):
-    graph = read_trace(write(tmp_path, task(1, 2, 2, gpu=True)), durations="trace")
+    graph = read_trace(write(tmp_path, task(1, 0.1, 0.1, gpu=True)), durations="trace")
     assert replay(graph, replace(BOX, gpus=(), links=())).tasks_on() == {"cpu": 1, "gpu": 0}
 
 
 def test_under_tags_tasks_that_share_data_keep_the_order_of_the_run(tmp_path):
-    path = write(tmp_path, task(1, 2, 3, "a:R", Tag="b1"), task(2, 1, 2, "a:RW", Tag="b2"))
+    path = write(tmp_path, task(1, 1, 2, "a:R", Tag="b1"), task(2, 0, 1, "a:RW", Tag="b2"))
     with pytest.warns(HetsimWarning, match="does not record dependencies between tags"):
         graph = read_trace(path)
     assert [step.name for step in graph.steps] == ["work#2", "work#1"]
@@ -115,11 +115,11 @@ def test_a_pause_until_all_tasks_have_ended_is_a_wait(tmp_path):
     second = [task(job, 6, 10, WorkerId=job, SubmitTime=5 + job / 1000) for job in (3, 4)]
     with pytest.warns(HetsimWarning, match="waits for all tasks"):
         graph = read_trace(write(tmp_path, *first, *second), durations="trace")
-    assert replay(graph).makespan == pytest.approx(8e-3)
+    assert replay(graph).makespan == pytest.approx(8e-3, rel=1e-3)
 
 
 def test_gzip_windows_line_ends_and_the_missing_blank_line(tmp_path):
-    text = task(1, 0, 1).rstrip() + "\nEndDependencies: 2\n" + task(2, 0, 1).rstrip()
+    text = task(1, 0, 1).rstrip() + "\nEndDependencies: 2\n" + task(2, 1, 2).rstrip()
     path = tmp_path / "tasks.rec.gz"
     path.write_bytes(gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig")))
     assert len(read_trace(path).steps) == 2

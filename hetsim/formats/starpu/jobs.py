@@ -1,8 +1,10 @@
 """What `tasks.rec` and `data.rec` say, checked and typed. Times are seconds."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Final
 
 from hetsim.core.errors import InputError, Place, listing
 from hetsim.core.limits import MAX_DATA, MAX_STEPS, MAX_WORKERS, check_limit
@@ -10,6 +12,22 @@ from hetsim.core.program import COMMUTE, READ, READ_WRITE, REDUCE, SCRATCH, WRIT
 from hetsim.formats.starpu.records import FIX, Record, read_records
 
 _MILLISECOND = 1e-3
+ACQUIRE: Final = "_starpu_data_acquire_pre"
+RELEASE: Final = "_starpu_data_acquire_post"
+CALLBACK_RELEASE: Final = "_starpu_data_acquire_cb_release"
+_UNREGISTER = "starpu_data_unregister"
+_PARTITIONS = ("partition", "unpartition", "data_partition_switch")
+_MOST_DESCRIPTIONS = 8  # StarPU describes no more operands than this.
+# The manual says of each field how it is used, or why it has no bearing on a replay.
+_FIELDS = frozenset(
+    {
+        *("Name", "Model", "File", "Line", "JobId", "SubmitOrder", "Priority", "Tag", "Control"),
+        *("DependsOn", "DepLabels", "EndDependencies", "WorkerId", "MemoryNode", "MPIRank"),
+        *("SubmitTime", "ReadyTime", "StartTime", "EndTime", "EstimatedTime", "Iteration"),
+        *("Footprint", "GFlop", "Parameters", "Handles", "Modes", "Sizes", "NumaNodes"),
+        *("Bubble", "ParentBubble", "RecursiveTask", "ParentRecursiveTask", "Level"),
+    }
+)
 _MODE = re.compile(r"(R?)(W?)(S?)(X?)(X-mpi)?(C?)")
 
 
@@ -27,6 +45,7 @@ class Execution:
     node: int
     start: float
     end: float
+    runs: int = 1  # Of a task that ran several times, only the last run has its times recorded.
 
 
 @dataclass(slots=True)
@@ -37,12 +56,39 @@ class Job:
     line: int
     order: int | None  # StarPU's own jobs have none
     submitted: float | None
+    name: str = ""
     priority: int = 0
     tagged: bool = False
     handles: tuple[int, ...] = ()
     is_hint: bool = False
     execution: Execution | None = None
     after: list["Job"] = field(default_factory=list, repr=False)
+    is_nested: bool = False  # Another task submitted it.
+
+    @property
+    def is_by_program(self) -> bool:
+        return not self.is_nested and self.name != CALLBACK_RELEASE
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the program waits for it: to acquire, partition or unregister data.
+
+        If the data was free already, StarPU submits no job to acquire it, and only names one.
+        On a slower machine the program would have waited, by the release at the latest.
+        """
+        if self.name == RELEASE:
+            return any(job.submitted is None and job.after for job in self.after)
+        return self.name in (ACQUIRE, _UNREGISTER)
+
+
+@dataclass(frozen=True, slots=True)
+class _Links:
+    """The other jobs that a record names, which may come later in the file."""
+
+    depends_on: list[str]
+    parent: str  # the hierarchical task that it is part of
+    ends_after: list[str]
+    end_line: int
 
 
 @dataclass(frozen=True)
@@ -53,17 +99,22 @@ class Registration:
     has_home: bool
 
 
-def read_jobs(path: Path) -> list[Job]:
-    """In the order of the file."""
+def read_jobs(path: Path) -> tuple[list[Job], list[str]]:
+    """The jobs in the order of the file, and remarks on what a replay cannot reproduce."""
     jobs: list[Job] = []
     by_id: dict[str, Job] = {}
-    edges: list[tuple[Job, list[str]]] = []
+    links: list[tuple[Job, _Links]] = []
     ranks: dict[str, None] = {}
+    unknown: dict[str, None] = {}
     record: Record | None = None
     for record in read_records(path):
+        if not record.fields.keys() <= _FIELDS:
+            unknown |= {f"`{key}`": None for key in record.fields if key not in _FIELDS}
         if "Control" in record.fields:
             if record.fields["Control"] == "WontUse":
                 jobs.append(_hint(record))
+            else:
+                unknown[f"`Control: {record.fields['Control']:.40}`"] = None
             continue
         if "JobId" not in record.fields and "HomeNode" in record.fields:
             problem = "this is a data.rec, which lists no tasks"
@@ -73,24 +124,104 @@ def read_jobs(path: Path) -> list[Job]:
             raise record.error("JobId", f"job {job.id} is also on line {by_id[job.id].line}")
         by_id[job.id] = job
         jobs.append(job)
-        edges.append((job, record.words("DependsOn")))
+        links.append((job, _links(record, job)))
         ranks[record.fields.get("MPIRank", "")] = None
         # StarPU adds about three jobs of its own for each hint.
         check_limit(len(jobs), 4 * MAX_STEPS, "records", Place(str(path)))
     if record is not None and len(ranks) > 1 and "MPIRank" not in record.fields:
         raise record.error("MPIRank", "the file ends in the middle of this record")
     _check_single_process([rank for rank in ranks if rank], path)
-    for job, others in edges:
-        for other in dict.fromkeys(others):
-            if other not in by_id:
-                problem = f"job {job.id} depends on job {other:.40}, which is not in the file"
-                fix = f"The file may be cut short. {FIX}"
-                raise InputError(problem, Place(str(path), job.line), fix)
-            job.after.append(by_id[other])
+    jobs += _link(links, by_id, path)
     if not any(job.execution for job in jobs):
         fix = "Record with STARPU_FXT_TRACE=1, then run `starpu_fxt_tool` on the raw trace."
         raise InputError("no task in this trace ran on a worker", Place(str(path)), fix)
-    return jobs
+    remarks = list(_losses(jobs, {job.line for job, own in links if own.parent}))
+    if unknown:
+        remarks.append(f"hetsim does not know {listing(unknown)}, and ignores it")
+    if ranks.keys() - {"", "-1"}:
+        remarks.append("this is one rank of an MPI run; its waits for messages stay as recorded")
+    return jobs, remarks
+
+
+def _links(record: Record, job: Job) -> _Links:
+    """Only `DependsOn` gives its ids the prefix of their MPI rank."""
+    rank = "".join(job.id.rpartition("_")[:2])
+    parent = record.fields.get("ParentBubble") or record.fields.get("ParentRecursiveTask") or "0"
+    ends_after = record.fields.get("EndDependencies", "").replace(",", " ").split()
+    return _Links(
+        record.words("DependsOn"),
+        "" if parent == "0" else rank + parent.removeprefix(rank),
+        [rank + other.removeprefix(rank) for other in ends_after],
+        record.line_of("EndDependencies"),
+    )
+
+
+def _link(links: list[tuple[Job, _Links]], by_id: dict[str, Job], path: Path) -> list[Job]:
+    """Fills in what each job waits for, and returns the jobs that it had to add.
+
+    A task with end dependencies counts as ended only once those have. An added job stands for
+    that end, and whatever depends on the task depends on it.
+    """
+
+    def find(other: str, job: Job) -> Job:
+        if other not in by_id:
+            problem = f"job {job.id} depends on job {other:.40}, which is not in the file"
+            raise InputError(
+                problem, Place(str(path), job.line), f"The file may be cut short. {FIX}"
+            )
+        return by_id[other]
+
+    ends = {
+        job.id: Job(f"{job.id}'s end", own.end_line, None, None, after=[job])
+        for job, own in links
+        if own.ends_after
+    }
+    for job, own in links:
+        others = [find(other, job) for other in dict.fromkeys(own.depends_on)]
+        job.after = [ends.get(other.id, other) for other in others if _binds_last_run(other, job)]
+        if own.parent:
+            job.after.append(find(own.parent, job))
+            job.is_nested = True
+    for job, own in links:
+        for other in (find(other, job) for other in own.ends_after if other != job.id):
+            ends[job.id].after.append(ends.get(other.id, other))
+            run = job.execution
+            if run and run.start <= (other.submitted or -1.0) <= run.end:
+                other.is_nested = True
+                other.after += job.after
+    return list(ends.values())
+
+
+def _binds_last_run(earlier: Job, job: Job) -> bool:
+    """A task that ran several times lists the dependencies of all its runs, itself included."""
+    first, second = earlier.execution, job.execution
+    if first is None or second is None or max(first.runs, second.runs) == 1:
+        return earlier is not job
+    return earlier is not job and first.end <= second.start
+
+
+def _losses(jobs: list[Job], hierarchical: set[int]) -> Iterator[str]:
+    def some(chosen: list[Job]) -> str:
+        return listing([f"job {job.id}" for job in chosen], 3)
+
+    repeated = [job for job in jobs if job.execution and job.execution.runs > 1]
+    if repeated:
+        runs = sum(job.execution.runs for job in repeated if job.execution)
+        yield (
+            f"regenerated or resubmitted tasks ({some(repeated)}) ran {runs:,} times, but a trace "
+            "has only the last run of each. The others are lost, so the replay lacks their work."
+        )
+    if never := [
+        job for job in jobs if job.order and not (job.name or job.execution or job.is_hint)
+    ]:
+        yield f"tasks that had not run when the trace ended are left out ({some(never)})"
+    if hierarchical:
+        yield "hierarchical tasks stay split as they were in this run, whatever the machine"
+    if any(job.name in _PARTITIONS for job in jobs) and gpu_nodes(jobs):
+        yield (
+            "this program partitions data as it runs. A trace does not link the parts to the "
+            "whole, so the replay keeps their order but lacks the copies that gather them."
+        )
 
 
 def _check_single_process(ranks: list[str], path: Path) -> None:
@@ -123,18 +254,24 @@ def _hint(record: Record) -> Job:
 
 def _job(record: Record) -> Job:
     job = Job(record.text("JobId"), record.line, _order(record), _time(record, "SubmitTime"))
+    job.name = record.fields.get("Name") or record.fields.get("Model", "")
     job.priority = record.integer("Priority") if "Priority" in record.fields else 0
     job.tagged = record.fields.get("Tag", "0") != "0"
     if any(key in record.fields for key in ("WorkerId", "StartTime", "Handles")):
-        job.handles = _handles(record)
-        job.execution = _execution(record, len(job.handles))
+        job.handles, job.execution = _execution(record)
     return job
 
 
-def _execution(record: Record, operands: int) -> Execution:
-    for key in ("Modes", "Sizes"):
-        if (count := len(record.words(key))) != operands:
-            raise record.error(key, f"`{key}` has {count} entries, but `Handles` has {operands}")
+def _execution(record: Record) -> tuple[tuple[int, ...], Execution]:
+    """Returns the handles of the operands too."""
+    handles, modes, sizes = _handles(record), record.words("Modes"), record.words("Sizes")
+    for key, words in (("Modes", modes), ("Sizes", sizes)):
+        if len(words) != len(handles):
+            problem = f"`{key}` has {len(words)} entries, but `Handles` has {len(handles)}"
+            raise record.error(key, problem)
+    descriptions = tuple(record.words("Parameters"))
+    runs = _count_runs(list(zip(handles, modes, strict=True)), len(descriptions))
+    last_run = slice(len(handles) - len(handles) // runs, None)
     start, end = (record.number(key) * _MILLISECOND for key in ("StartTime", "EndTime"))
     if end < start:
         raise record.error("EndTime", "this task ends before it starts")
@@ -142,18 +279,29 @@ def _execution(record: Record, operands: int) -> Execution:
     if worker >= MAX_WORKERS:
         raise record.error("WorkerId", f"worker {worker} is past the limit of {MAX_WORKERS:,}")
     footprint = record.integer("Footprint", base=16) if "Footprint" in record.fields else 0
-    return Execution(
+    return handles[last_run], Execution(
         model=record.fields.get("Model") or record.fields.get("Name") or "unknown",
         footprint=f"{footprint:08x}" if footprint > 0 else "",
-        sizes=tuple(record.natural("Sizes", word) for word in record.words("Sizes")),
-        modes=tuple(_mode(record, word) for word in record.words("Modes")),
-        descriptions=tuple(record.words("Parameters")),
+        sizes=tuple(record.natural("Sizes", word) for word in sizes[last_run]),
+        modes=tuple(_mode(record, word) for word in modes[last_run]),
+        descriptions=descriptions,
         flops=max(record.number("GFlop"), 0.0) * 1e9 if "GFlop" in record.fields else 0.0,
         worker=worker,
         node=record.natural("MemoryNode"),
         start=start,
         end=end,
+        runs=runs,
     )
+
+
+def _count_runs(operands: list[tuple[int, str]], described: int) -> int:
+    """Each run of a task adds all its operands to the record again, but not their descriptions."""
+    count = len(operands)
+    periods = range(described, count // 2 + 1 if described >= _MOST_DESCRIPTIONS else described + 1)
+    for period in periods if 0 < described < count else ():
+        if count % period == 0 and operands[period:] == operands[:-period]:
+            return count // period
+    return 1
 
 
 def _mode(record: Record, letters: str) -> int:

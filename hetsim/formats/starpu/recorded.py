@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hetsim.core.dependencies import predecessors
 from hetsim.core.network import Network
 from hetsim.core.program import Action, Datum, Directive, Policy
 from hetsim.core.timeline import (
@@ -22,7 +21,8 @@ from hetsim.core.timeline import (
     Timeline,
     WorkerInfo,
 )
-from hetsim.formats.starpu.trace import KernelKey, Recording, kernel_key, read_recording
+from hetsim.formats.starpu.recording import KernelKey, Recording, kernel_key
+from hetsim.formats.starpu.trace import read_recording
 
 
 def recorded_timeline(path: Path) -> Timeline:
@@ -107,10 +107,9 @@ def _steps(
     recording: Recording, worker_numbers: dict[int, int], class_numbers: dict[KernelKey, int]
 ) -> Steps:
     steps = recording.graph.steps
-    waits_for = predecessors(recording.graph)
-    origin = min(min(job.submitted or 0.0, run.start) for _, job, run in recording.runs())
+    waits_for, origin = recording.predecessors, recording.origin
     ready = np.maximum(_floats(recording.ready_times()) - origin, 0.0)
-    submitted = _floats((job.submitted or 0.0) if job else 0.0 for job in recording.jobs)
+    submitted = _floats(recording.submitted)
     start, end = ready.copy(), ready.copy()
     worker, task_class = [-1] * len(steps), [-1] * len(steps)
     for step, _, run in recording.runs():
@@ -137,6 +136,9 @@ def _steps(
         operand_mode=_ints(chain.from_iterable(step.modes for step in steps)),
         predecessor_offsets=_ints(accumulate(map(len, waits_for), initial=0)),
         predecessors=_ints(chain.from_iterable(waits_for)),
+        thread=steps.details.thread.array(len(steps)),
+        host_time=steps.details.host_time.array(len(steps)),
+        blocking=_ints(isinstance(s, Directive) and s.asynchronous is False for s in steps),
     )
 
 

@@ -65,8 +65,11 @@ class Record:
             raise self.error(key, f"`{key}` holds '{word:.40}', not a usable number")
         return value
 
+    def line_of(self, key: str) -> int:
+        return self._lines.get(key, self.line)
+
     def error(self, key: str, problem: str) -> InputError:
-        return InputError(problem, Place(self._file, self._lines.get(key, self.line)), FIX)
+        return InputError(problem, Place(self._file, self.line_of(key)), FIX)
 
 
 def read_records(path: Path) -> Iterator[Record]:

@@ -17,7 +17,8 @@ from hetsim.core.platform import Platform
 from hetsim.core.program import READ, SCRATCH, WRITE
 from hetsim.formats.starpu.jobs import Execution
 from hetsim.formats.starpu.lines import MICROSECOND, rounded
-from hetsim.formats.starpu.trace import Recording
+from hetsim.formats.starpu.pauses import SHORTEST_PAUSE
+from hetsim.formats.starpu.recording import Recording
 
 _FEWEST_FOR_A_MEDIAN = 5
 _SLOW = 1.5  # StarPU counts a duration as an outlier at this many times the usual one.
@@ -98,8 +99,10 @@ def measure(
 
 
 def _submission_gaps(recording: Recording) -> list[float]:
+    """The gaps that StarPU needed. The program's own pauses are steps of a replay."""
     times = sorted(job.submitted for _, job, _ in recording.runs() if job.submitted is not None)
-    return [later - earlier for earlier, later in pairwise(times)]
+    gaps = (later - earlier for earlier, later in pairwise(times))
+    return [gap for gap in gaps if gap < SHORTEST_PAUSE]
 
 
 def _plain_handovers(runs: list[_Run]) -> list[float]:

@@ -17,9 +17,10 @@ from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.formats.starpu.lines import rounded
 from hetsim.formats.starpu.recorded import timeline_of
+from hetsim.formats.starpu.recording import KernelKey, Recording, kernel_key
 from hetsim.formats.starpu.refined_models import refined_models
 from hetsim.formats.starpu.timings import measure, site_of
-from hetsim.formats.starpu.trace import KernelKey, Recording, kernel_key, read_recording
+from hetsim.formats.starpu.trace import read_recording
 from hetsim.study.simulate import simulate
 
 Progress = Callable[[str, int, int], None]

@@ -1,0 +1,74 @@
+"""Checks that what was read from a trace accounts for the time that the run took."""
+
+from collections.abc import Iterator
+
+from hetsim.core.program import COMMUTE, Directive
+from hetsim.core.units import format_time
+from hetsim.formats.starpu.recording import Recording
+
+_FAR = 0.2  # A replay is far from the recording if it is off by this share.
+# A trace holds neither copies nor overheads. So a task may keep as much of its recorded delay as
+# these two could explain: a slow runtime's time for a task, and its operands over a slow link.
+_LONGEST_OVERHEAD = 200e-6
+_SLOWEST_LINK = 0.5e9
+
+
+def check_replay(recording: Recording) -> Iterator[str]:
+    """Replays each task on its recorded worker, in its turn, and says if that is far off."""
+    steps, waits_for = list(recording.graph.steps), recording.predecessors
+    ready, origin = recording.ready_times(), recording.origin
+    # A step is submitted at an offset from the end of the last step that blocked its thread.
+    submitted: list[tuple[int, float]] = []
+    threads: dict[int, tuple[int, float]] = {}
+    for index, step in enumerate(steps):
+        blocker, offset = threads.get(step.thread, (-1, 0.0))
+        submitted.append((blocker, offset + step.host_time))
+        is_blocking = isinstance(step, Directive) and step.asynchronous is False
+        blocks = is_blocking or index in recording.waits
+        threads[step.thread] = (index, 0.0) if blocks else submitted[-1]
+    runs = {index: (job, run) for index, job, run in recording.runs()}
+    ends = [0.0] * len(steps)
+    # For each worker, and each datum that tasks commute on: when it is free, and when it was.
+    free: dict[tuple[str, int], tuple[float, float]] = {}
+    last_end, longest = 0.0, (0.0, "")
+    for index in sorted(
+        range(len(steps)), key=lambda n: runs[n][1].start if n in runs else ready[n]
+    ):
+        blocker, offset = submitted[index]
+        time = max(
+            [
+                offset + (ends[blocker] if blocker >= 0 else 0.0),
+                *(ends[n] for n in waits_for[index]),
+            ]
+        )
+        if index in runs:
+            job, run = runs[index]
+            held = [("worker", run.worker)]
+            held += [
+                ("datum", h) for h, m in zip(job.handles, run.modes, strict=True) if m == COMMUTE
+            ]
+            replayed, recorded = map(
+                max, zip(*(free.get(key, (0.0, 0.0)) for key in held), strict=True)
+            )
+            delay = max(run.start - max(ready[index], recorded), 0.0)
+            copies = sum(run.sizes) / _SLOWEST_LINK if recording.gpu_nodes else 0.0
+            explained = min(delay, _LONGEST_OVERHEAD + copies)
+            longest = max(longest, (delay - explained, f"job {job.id} ({run.model})"))
+            time = max(time, replayed) + explained + run.end - run.start
+            free |= dict.fromkeys(held, (time, run.end))
+        elif index in recording.waits:
+            time = max(time, last_end)
+        ends[index], last_end = time, max(last_end, time)
+    recorded = max(run.end for _, run in runs.values()) - origin
+    if abs(last_end - recorded) > max(_FAR * recorded, _LONGEST_OVERHEAD):
+        cause = "The replay has dependencies that the run did not obey."
+        if last_end < recorded:
+            cause = (
+                f"Tasks waited for something that the trace does not record; {longest[1]} did so "
+                f"for {format_time(longest[0])}. That may be a tag, a regenerated task, a message, "
+                "a paused runtime, or copies under a memory limit."
+            )
+        yield (
+            f"a replay on the recorded workers takes {format_time(last_end)}, far from the "
+            f"recorded {format_time(recorded)}, so predictions may be as far off. {cause}"
+        )
