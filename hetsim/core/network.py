@@ -2,16 +2,18 @@
 
 import heapq
 import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from hetsim.core.errors import InputError, suggest
-from hetsim.core.platform import Gpu, Platform, Route
+from hetsim.core.platform import Gpu, Link, Platform, Route
 
 
 @dataclass(frozen=True)
 class Network:
     bandwidths: dict[str, float]  # by resource; a link's are named 'a -> b' and 'a <-> b'
     routes: dict[tuple[int, int], Route]  # by node numbers; a pair that is absent needs two copies
+    joins_nodes: bool = False  # the platform is a cluster, if only of one node
 
     def bandwidth(self, route: Route) -> float:
         """What a lone copy gets."""
@@ -29,14 +31,23 @@ class _Hop:
 
 
 def build_network(platform: Platform) -> Network:
-    """Raises an InputError if a memory cannot be reached, or a route names nothing real."""
-    bandwidths, hops = _read_links(platform)
+    """Raises an InputError if a memory cannot be reached, or a route names nothing real.
+
+    Of a cluster that has not been assembled, this is the network within the first node.
+    """
+    try:
+        bandwidths, hops = _read_links(platform.links, platform.resources)
+    except InputError as error:
+        raise error.at(platform.place) from None
     devices = platform.devices
+    forwarders = {*platform.switches, *(host.name for host in platform.hosts)}
     routes: dict[tuple[int, int], Route] = {}
     for source, start in enumerate(devices):
-        found = _shortest_routes(start.name, hops, platform)
+        found = _shortest_routes(start.name, hops, forwarders)
         for destination, end in enumerate(devices):
             route = platform.routes.get((start.name, end.name)) or found.get(end.name)
+            if route is None and start.rank != end.rank:
+                continue
             between_gpus = isinstance(start, Gpu) and isinstance(end, Gpu)
             if source == destination or (between_gpus and not platform.peer_copies):
                 continue
@@ -56,13 +67,25 @@ def build_network(platform: Platform) -> Network:
         if name not in bandwidths:
             problem = f"a route names the unknown resource '{name}'"
             raise InputError(problem, platform.place, suggest(name, bandwidths))
-    return Network({name: rate for name, rate in bandwidths.items() if name in used}, routes)
+    bandwidths = {name: rate for name, rate in bandwidths.items() if name in used}
+    return Network(bandwidths, routes, joins_nodes=platform.network is not None)
 
 
-def _read_links(platform: Platform) -> tuple[dict[str, float], dict[str, list[_Hop]]]:
-    bandwidths = dict(platform.resources)
+def routes_over_links(
+    links: Sequence[Link], ends: Sequence[str]
+) -> tuple[dict[str, float], dict[str, dict[str, Route]]]:
+    """The links' resources, and the routes from each of the ends. Only other places forward."""
+    bandwidths, hops = _read_links(links, {})
+    forwarders = hops.keys() - set(ends)
+    return bandwidths, {end: _shortest_routes(end, hops, forwarders) for end in ends}
+
+
+def _read_links(
+    links: Sequence[Link], resources: Mapping[str, float]
+) -> tuple[dict[str, float], dict[str, list[_Hop]]]:
+    bandwidths = dict(resources)
     hops: dict[str, list[_Hop]] = {}
-    for link in platform.links:
+    for link in links:
         shared: tuple[str, ...] = ()
         if link.total_bandwidth is not None:
             shared = (f"{link.start} <-> {link.end}",)
@@ -77,8 +100,7 @@ def _read_links(platform: Platform) -> tuple[dict[str, float], dict[str, list[_H
             if name in bandwidths:
                 raise InputError(
                     f"'{start}' and '{end}' are linked twice",
-                    platform.place,
-                    "One link serves both directions; give `reverse_bandwidth` if they differ.",
+                    fix="One link serves both directions; give `reverse_bandwidth` if they differ.",
                 )
             bandwidths[name] = bandwidth
             hop = _Hop(end, (name, *shared), latency, bandwidth, 2 * share)
@@ -87,10 +109,9 @@ def _read_links(platform: Platform) -> tuple[dict[str, float], dict[str, list[_H
 
 
 def _shortest_routes(
-    origin: str, hops: dict[str, list[_Hop]], platform: Platform
+    origin: str, hops: dict[str, list[_Hop]], forwarders: Collection[str]
 ) -> dict[str, Route]:
-    """Minimises the summed time per byte, then latency. Hosts and switches forward; GPUs do not."""
-    forwarders = {origin, *platform.switches, *(host.name for host in platform.hosts)}
+    """Minimises the summed time per byte, then latency."""
     routes: dict[str, Route] = {}
     frontier: list[tuple[float, float, tuple[str, ...], str, float]]
     frontier = [(0.0, 0.0, (), origin, 1.0)]
@@ -99,7 +120,7 @@ def _shortest_routes(
         if here in routes:
             continue
         routes[here] = Route(resources=resources, latency=latency, weight=weight)
-        for hop in hops.get(here, []) if here in forwarders else []:
+        for hop in hops.get(here, []) if here == origin or here in forwarders else []:
             cost = slowness + 1 / hop.bandwidth
             onward = (latency + hop.latency, resources + hop.resources, hop.to, weight * hop.weight)
             heapq.heappush(frontier, (cost, *onward))

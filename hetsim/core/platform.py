@@ -1,6 +1,6 @@
 """A machine: memories with their workers, and what joins them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 
 from hetsim.core.errors import InputError, Place
@@ -22,15 +22,18 @@ class Device:
     memory_bandwidth: float = 0.0
     source: str = ""  # where the figures came from: measured, published, fitted or assumed
     place: Place | None = field(default=None, compare=False)
+    rank: int = 0  # which node of a cluster it is in, once the cluster is assembled
 
     @property
     def family(self) -> str:
         return "gpu" if isinstance(self, Gpu) else "cpu"
 
     @property
-    def labels(self) -> tuple[str, str, str]:
+    def labels(self) -> tuple[str, ...]:
         """What `time`, `device` and models may call this device, most specific first."""
-        return (self.name, self.kind, self.family)
+        within_node = self.name.removeprefix(f"node{self.rank}/")
+        names = (self.name,) if within_node == self.name else (self.name, within_node)
+        return (*names, self.kind, self.family)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +92,24 @@ class Route:
     assumed_latency: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Fabric:
+    """The network between the nodes of a cluster. Its links call them node0, node1 and so on."""
+
+    bandwidth: float | None = None  # of each node's full-duplex link to its switch
+    latency: float = 0.0  # from end to end
+    nodes_per_switch: int = 0  # 0: all nodes are on one switch
+    uplink_bandwidth: float | None = None  # of each switch; by default the sum of its nodes' links
+    direct_gpu_copies: bool = False  # false: copies between nodes go from host to host
+    switches: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
+    source: str = ""
+    place: Place | None = field(default=None, compare=False)
+
+
 @dataclass(frozen=True)
 class Use:
-    """The part of a platform that a scenario uses. None leaves a figure as it is."""
+    """The part of each node that a scenario uses. None leaves a figure as it is."""
 
     cpu_workers: int | None = None  # counted before `cores_per_worker` groups them
     gpus: int | None = None
@@ -101,6 +119,8 @@ class Use:
 
 @dataclass(frozen=True, kw_only=True)
 class Platform:
+    """One machine, and how many of it there are. `cluster.assembled` lists the devices of all."""
+
     name: str
     hosts: tuple[Host, ...]
     gpus: tuple[Gpu, ...] = ()
@@ -116,6 +136,10 @@ class Platform:
     # Which point of its range a time takes if it is carried from another GPU: low, central or high.
     carry: str = "central"
     overheads_build: str = ""  # the Python and engine that `runtime` was measured with, if any
+    nodes: int = 1
+    # Unlike machines, whose nodes come after this one's. They share its `runtime` and `network`.
+    other_nodes: tuple["Platform", ...] = ()
+    network: Fabric | None = None
     source: str = ""
     place: Place | None = field(default=None, compare=False)
 
@@ -124,8 +148,24 @@ class Platform:
             raise InputError(
                 f"platform '{self.name}' has no host memory", self.place, "Add an entry to `cpus`."
             )
-        check_limit(len(self.devices), MAX_MEMORIES, "host memories and GPUs", self.place)
-        check_limit(self.cpu_workers + len(self.gpus), MAX_WORKERS, "workers", self.place)
+        memories = sum(each.nodes * len(each.devices) for each in self.machines)
+        workers = sum(each.nodes * (each.cpu_workers + len(each.gpus)) for each in self.machines)
+        check_limit(memories, MAX_MEMORIES, "host memories and GPUs", self.place)
+        check_limit(workers, MAX_WORKERS, "workers", self.place)
+
+    @property
+    def machines(self) -> tuple["Platform", ...]:
+        """Each sort of node, in the order of the ranks."""
+        return (self, *self.other_nodes)
+
+    @property
+    def rank_count(self) -> int:
+        """The nodes of the cluster, whether or not it has been assembled."""
+        return self.hosts[-1].rank + sum(machine.nodes for machine in self.machines)
+
+    def on_each_machine(self, change: Callable[["Platform"], "Platform"]) -> "Platform":
+        first = change(replace(self, other_nodes=()))
+        return replace(first, other_nodes=tuple(map(change, self.other_nodes)))
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -142,14 +182,17 @@ class Platform:
 
     def using(self, use: Use) -> "Platform":
         """Keeps the first GPUs, and spreads the CPU workers over the hosts in proportion."""
-        hosts, gpus = self.hosts, self.gpus
-        if use.gpus is not None:
-            if not 0 <= use.gpus <= len(gpus):
-                raise InputError(
-                    f"{use.gpus} GPUs are asked for, but platform '{self.name}' has {len(gpus)}",
-                    fix=f"Set `gpus` to at most {len(gpus)}, or choose another platform.",
-                )
-            gpus = gpus[: use.gpus]
+        most = max(len(machine.gpus) for machine in self.machines)
+        if not 0 <= (use.gpus or 0) <= most:
+            per_node = " a node" if self.rank_count > 1 else ""
+            raise InputError(
+                f"{use.gpus} GPUs{per_node} are asked for, but platform '{self.name}' has {most}",
+                fix=f"Set `gpus` to at most {most}, or choose another platform.",
+            )
+        return self.on_each_machine(lambda machine: machine._part(use))
+
+    def _part(self, use: Use) -> "Platform":
+        hosts, gpus = self.hosts, self.gpus[: use.gpus]
         if use.cpu_workers is not None:
             if use.cpu_workers < 0:
                 raise InputError("`cpu_workers` cannot be negative")

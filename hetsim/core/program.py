@@ -73,6 +73,7 @@ class Datum:
     temporary: bool = False  # true: its last value need not come back to the host
     policy: Policy | None = None  # overrides the scenario's
     pinned: bool | None = None  # false: pageable host memory; overrides the scenario's
+    owner: int = -1  # the rank in whose first host it starts, and to which it returns
 
 
 @dataclass(frozen=True)

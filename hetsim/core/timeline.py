@@ -43,6 +43,7 @@ class NodeInfo:
     kind: str
     is_gpu: bool
     capacity: int  # usable bytes; 0 is unlimited
+    rank: int = 0  # which machine of a cluster it is in
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,14 @@ class Timeline:
         """The steps that ran a kernel."""
         return np.flatnonzero(self.steps.action == Action.TASK)
 
+    @property
+    def rank_count(self) -> int:
+        return max(node.rank for node in self.nodes) + 1
+
+    @property
+    def node_ranks(self) -> Ints:
+        return np.array([node.rank for node in self.nodes], dtype=np.int16)
+
     def step_name(self, step: int) -> str:
         return self.steps.name[step] or f"{self.codelet(step)}#{step}"
 
@@ -188,15 +197,22 @@ class Timeline:
         return self.classes[task_class].codelet
 
     def direction(self, source: int, destination: int) -> str:
-        """h2d, d2h, d2d or h2h."""
+        """h2d, d2h, d2d or h2h within a machine, and `network` between two."""
+        if self.nodes[source].rank != self.nodes[destination].rank:
+            return "network"
         return "2".join("d" if self.nodes[node].is_gpu else "h" for node in (source, destination))
 
     def bytes_moved(self) -> dict[str, int]:
-        """By direction. h2h is listed only with several host memories, or such copies."""
+        """By direction. Only machines with several hosts list h2h, and only clusters `network`."""
         on_gpu = np.array([node.is_gpu for node in self.nodes])
         ends = on_gpu[self.copies.source] * np.int8(2) + on_gpu[self.copies.destination]
-        has_h2h = (~on_gpu).sum() > 1 or not ends.all()
-        codes = {"h2d": 1, "d2h": 2, "d2d": 3} | ({"h2h": 0} if has_h2h else {})
+        ranks = self.node_ranks
+        ends[ranks[self.copies.source] != ranks[self.copies.destination]] = 4
+        codes = {"h2d": 1, "d2h": 2, "d2d": 3}
+        if (~on_gpu).sum() > self.rank_count or not ends.all():
+            codes["h2h"] = 0
+        if self.rank_count > 1 or self.network.joins_nodes:
+            codes["network"] = 4
         return {name: int(self.copies.size.sum(where=ends == n)) for name, n in codes.items()}
 
     def tasks_on(self) -> dict[str, int]:

@@ -1,5 +1,8 @@
 """The memories and workers of a run, and where its data start."""
 
+from itertools import count
+
+from hetsim.core.cluster import assembled, rank_name
 from hetsim.core.errors import InputError, listing
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.core.platform import Device, Gpu, Platform
@@ -15,7 +18,7 @@ def make_layout(scenario: Scenario) -> Layout:
     except InputError as error:
         raise error.at(scenario.place_of("runtime")) from None
     try:
-        platform = scenario.platform.using(scenario.use)
+        platform = assembled(scenario.platform.using(scenario.use))
         largest = max((datum.size for datum in scenario.graph.data), default=0)
         nodes = [_node(device, scenario, parameters, largest) for device in platform.devices]
         return Layout(platform, parameters, nodes, _workers(platform))
@@ -27,7 +30,7 @@ def _node(
     device: Device, scenario: Scenario, parameters: RuntimeParameters, largest_datum: int
 ) -> NodeInfo:
     if not isinstance(device, Gpu):
-        return NodeInfo(device.name, device.kind, False, device.memory)
+        return NodeInfo(device.name, device.kind, False, device.memory, device.rank)
     capacity = scenario.use.gpu_memory
     if capacity is None and device.memory:
         capacity = int(device.memory * parameters.usable_memory)
@@ -39,14 +42,17 @@ def _node(
     capacity = capacity or 0
     if 0 < parameters.slab_size < capacity and largest_datum * 8 <= parameters.slab_size:
         capacity -= capacity % parameters.slab_size  # only whole slabs can be had
-    return NodeInfo(device.name, device.kind, True, capacity)
+    return NodeInfo(device.name, device.kind, True, capacity, device.rank)
 
 
 def _workers(platform: Platform) -> list[WorkerInfo]:
     hosts = platform.hosts
     workers = [WorkerInfo(gpu.name, node) for node, gpu in enumerate(platform.gpus, len(hosts))]
-    cpu_nodes = [node for node, host in enumerate(hosts) for _ in range(host.workers)]
-    workers += [WorkerInfo(f"cpu{n}", node) for n, node in enumerate(cpu_nodes)]
+    numbers = [count() for _ in range(platform.rank_count)]
+    for node, host in enumerate(hosts):
+        prefix = f"{rank_name(host.rank)}/" if len(numbers) > 1 else ""
+        names = [f"{prefix}cpu{next(numbers[host.rank])}" for _ in range(host.workers)]
+        workers += [WorkerInfo(name, node, host.cores_per_worker) for name in names]
     if not workers:
         raise InputError("this run has no worker", fix="Use at least one CPU worker or one GPU.")
     return workers

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hetsim.core.cluster import rank_name
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
@@ -22,9 +23,21 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
     except InputError as error:
         raise error.at(scenario.place_of("data")) from None
     memories = {device.name: node for node, device in enumerate(platform.devices)}
+    first_hosts = {host.rank: host.name for host in reversed(platform.hosts)}
+    ranks = [device.rank for device in platform.devices]
     planned = PlannedData([], [], [])
     for index, datum in enumerate(graph.data):
-        if datum.home and datum.home not in memories:
+        if datum.owner >= len(first_hosts):
+            raise InputError(
+                f"datum '{datum.name}' belongs to node {datum.owner}, but the platform's nodes "
+                f"are numbered from 0 to {len(first_hosts) - 1}",
+                scenario.place_of("workload"),
+                f"Give the platform `nodes: {datum.owner + 1}` or more, or change the owner.",
+            )
+        home = datum.home or first_hosts[max(datum.owner, 0)]
+        if home not in memories and len(first_hosts) > 1:  # such as `gpu0`, of its owner
+            home = f"{rank_name(max(datum.owner, 0))}/{home}"
+        if home not in memories:
             raise InputError(
                 f"datum '{datum.name}' starts in '{datum.home}', which is no memory of this run",
                 scenario.place_of("workload"),
@@ -34,11 +47,18 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
         if policy is None or not platform.gpus:  # as OpenACC does, fall back to the host
             policy = Policy.CACHED
         pinned = pinned_of.get(index, rules.pinned if datum.pinned is None else datum.pinned)
-        home = datum.home or platform.hosts[0].name
         node = memories[home]
+        if datum.owner not in (-1, ranks[node]):
+            raise InputError(
+                f"datum '{datum.name}' belongs to node {datum.owner}, but starts in '{home}'",
+                scenario.place_of("workload"),
+                "Name a memory of that node, or remove one of the two.",
+            )
         planned.data.append(replace(datum, home=home, policy=policy, pinned=pinned))
         planned.starts.append(node if datum.initialized else -1)
-        planned.homes.append(node if node < len(platform.hosts) else 0)
+        planned.homes.append(
+            node if node < len(platform.hosts) else memories[first_hosts[ranks[node]]]
+        )
     return planned
 
 

@@ -11,8 +11,9 @@ from hetsim.analysis.columns import class_seconds, step_codelets, totals
 from hetsim.analysis.comparison import Comparison, Difference, paired
 from hetsim.analysis.result import Result, Run
 from hetsim.core.units import format_time
+from hetsim.formats.native.link_entry import link_entries
 from hetsim.formats.starpu.recorded import recorded_timeline
-from hetsim.study.inputs import flattened, link_entries, versions
+from hetsim.study.inputs import flattened, versions
 from hetsim.study.run import noting_warnings
 
 

@@ -15,14 +15,9 @@ from hetsim.core.parameters import RuntimeChoice, RuntimeParameters
 from hetsim.core.platform import Device, Host, Link, Platform
 from hetsim.core.scenario import DataRules, Scenario
 from hetsim.core.units import format_size
-from hetsim.formats.document.fields import BANDWIDTH, SIZE
-from hetsim.formats.document.validation import written
-from hetsim.formats.native.device_entry import gpu_entry, host_entry
-from hetsim.formats.native.platform_file import (
-    LinkEntry,
-    PlatformFile,
-    RouteEntry,
-)
+from hetsim.formats.document.fields import SIZE
+from hetsim.formats.native.network_entry import network_entry
+from hetsim.formats.native.platform_file import platform_entry
 from hetsim.formats.native.runtime_entry import runtime_entry
 
 _PLAIN_KEYS = (
@@ -60,7 +55,8 @@ def describe(scenario: Scenario) -> dict[str, str]:
         "platform": _filed(platform.name, platform.place),
         "platform source": _platform_source(scenario),
         **{f"set {key}": _flow(value) for key, value in scenario.overrides.items()},
-        "devices": "; ".join(_device(device) for device in platform.devices),
+        "devices": _devices(platform),
+        "network": _flow(network_entry(platform.network)) if platform.network else "",
         "use": _flow({k: v for k, v in asdict(scenario.use).items() if v is not None}),
         "runtime": f"{preset} {_flow(parameters)}".strip(),
         "data": _data_rules(scenario.data),
@@ -85,7 +81,8 @@ def settings(scenario: Scenario) -> dict[str, Any]:
     use, rules = scenario.use, scenario.data
     document = {
         "workload": scenario.workload,
-        "platform": _platform(scenario.platform),
+        "platform": platform_entry(scenario.platform)
+        | {"runtime": _runtime(scenario.platform.runtime)},
         "use": asdict(use) | {"gpu_memory": use.gpu_memory and SIZE.write(use.gpu_memory)},
         "runtime": _runtime(scenario.runtime),
         "data": {
@@ -115,27 +112,9 @@ def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value if type(value) in (bool, int, float, str) else _flow(value)
 
 
-def link_entries(links: Sequence[Link]) -> list[dict[str, Any]]:
-    return [written(link, LinkEntry) for link in links]
-
-
 def versions() -> str:
     packages = ", ".join(f"{each.__name__} {each.__version__}" for each in (hetsim, simpy, numpy))
     return f"{packages}, Python {sys.version.split()[0]}"
-
-
-def _platform(platform: Platform) -> dict[str, Any]:
-    return written(platform, PlatformFile) | {
-        "cpus": list(map(host_entry, platform.hosts)),
-        "gpus": list(map(gpu_entry, platform.gpus)),
-        "links": link_entries(platform.links),
-        "resources": {name: BANDWIDTH.write(rate) for name, rate in platform.resources.items()},
-        "routes": [
-            {"from": start, "to": end, "resources": route.resources} | written(route, RouteEntry)
-            for (start, end), route in platform.routes.items()
-        ],
-        "runtime": _runtime(platform.runtime),
-    }
 
 
 def _runtime(choice: RuntimeChoice) -> dict[str, Any]:
@@ -169,6 +148,15 @@ def _links_in_use(scenario: Scenario) -> tuple[Link, ...]:
 
 def _filed(name: str, place: Place | None) -> str:
     return f"{name} ({place.file})" if place else name
+
+
+def _devices(platform: Platform) -> str:
+    parts = []
+    for machine in platform.machines:
+        count = f"{machine.nodes} x " if platform.rank_count > 1 else ""
+        devices = "; ".join(map(_device, machine.devices))
+        parts.append(f"{count}({devices})" if count else devices)
+    return " and ".join(parts)
 
 
 def _device(device: Device) -> str:

@@ -16,7 +16,9 @@ MAX_POINTS: Final = 100_000
 SCHEDULERS: Final = "schedulers"
 TRACE: Final = "workload.trace"
 LINK_SPEED: Final = "link_speed"  # a factor on all links; no scenario has such a key
+NODES: Final = "platform.nodes"
 
+_SYNONYMS = {"scheduler": SCHEDULERS, "nodes": NODES}
 _NUMBER = r"(-?\d{1,18}(?:\.\d{1,18})?)"
 _RANGE = re.compile(rf"{_NUMBER} *\.\. *{_NUMBER}(?: +by +{_NUMBER})?")
 _GRAPH_SUFFIXES = (".yaml", ".yml", ".json", ".dot", ".gv", ".xml", ".dax", ".stg", ".rec")
@@ -59,7 +61,7 @@ def _leaves(mapping: Node, prefix: str) -> Iterator[tuple[tuple[str, ...], Node]
             yield from _leaves(node, f"{prefix}{node.key}.")
         else:
             keys = (prefix + key.strip() for key in str(node.key).split(","))
-            yield tuple(SCHEDULERS if key == "scheduler" else key for key in keys), node
+            yield tuple(_SYNONYMS.get(key, key) for key in keys), node
 
 
 def _axis(keys: tuple[str, ...], node: Node) -> Axis:

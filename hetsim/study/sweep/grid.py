@@ -13,9 +13,10 @@ from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.document.fields import POSITIVE
 from hetsim.formats.document.node import Node, check_format
 from hetsim.formats.document.overrides import overridden
-from hetsim.formats.document.validation import parse, validate_file
+from hetsim.formats.document.validation import parse
 from hetsim.formats.loading import platform_document, workload_options
-from hetsim.formats.native.platform_file import PlatformFile
+from hetsim.formats.native.platform_extension import with_changes
+from hetsim.formats.native.platform_file import check_platform
 from hetsim.formats.native.scenario_file import check_scenario, read_schedulers
 from hetsim.formats.native.sweep_entry import (
     LINK_SPEED,
@@ -93,7 +94,7 @@ class Grid:
     def _points_at(self, values: Sequence[tuple[Any, ...]]) -> list[Point]:
         scenario, platform, speed = self._documents(values)
         models, trace = self.snapshot.models(platform), self.snapshot.trace(scenario["workload"])
-        machine = digest_of(platform.value, models and models.digest)
+        machine = digest_of(platform.value, [files and files.digest for files in models])
         settings = _without(scenario.value, _NO_BEARING_ON_RESULTS)
         shared = digest_of(self.engine, machine, speed, settings, trace and trace.digest)
         points = []
@@ -127,7 +128,7 @@ class Grid:
             self._platforms[named] = platform_document(scenario)
         to_platform = self._platform_changes | to_platform
         parts = {key.removeprefix(_PLATFORM): value for key, value in to_platform.items()}
-        return scenario, overridden(self._platforms[named], parts, _PLATFORM, self._places), speed
+        return scenario, with_changes(self._platforms[named], parts, _PLATFORM, self._places), speed
 
     def _changed(self, scenario: Node, changes: Mapping[str, Any]) -> Node:
         """Applies the changes. A graph that was made in Python then stands where a file would."""
@@ -181,7 +182,7 @@ class Grid:
         for values in (first, *islice(neighbours, _MOST_PROBES)):
             try:
                 scenario, platform, _ = self._documents(values)
-                validate_file(platform, PlatformFile)
+                check_platform(platform)
                 workload_options(scenario["workload"])
                 return platform
             except InputError as error:

@@ -40,7 +40,7 @@ class Point:
     scenario: Node
     platform: Node
     scheduler: SchedulerChoice
-    models: FileSet | None
+    models: tuple[FileSet | None, ...]  # of the platform, and of each entry of its `nodes`
     trace: FileSet | None
     code: FileSet | None  # a user's scheduler
     link_speed: float
@@ -49,7 +49,7 @@ class Point:
 
     @property
     def files(self) -> list[FileSet]:
-        return [files for files in (self.models, self.trace, self.code) if files]
+        return [files for files in (*self.models, self.trace, self.code) if files]
 
 
 def digest_of(*values: Any) -> str:

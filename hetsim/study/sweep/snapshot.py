@@ -30,8 +30,11 @@ class Snapshot:
     def too_large(self) -> bool:
         return self._size > MAX_FILES_SIZE
 
-    def models(self, platform: Node) -> FileSet | None:
-        node = platform["models"]
+    def models(self, platform: Node) -> tuple[FileSet | None, ...]:
+        """The platform's own, and then those of each entry of its `nodes`."""
+        return tuple(self._models(machine["models"]) for machine in (platform, *platform["nodes"]))
+
+    def _models(self, node: Node) -> FileSet | None:
         if not isinstance(node.value, str):
             return None
         return self._take(node.existing_path("models file"), lambda _: [])

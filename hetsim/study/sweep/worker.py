@@ -64,7 +64,7 @@ class Simulator:
         return Outcome.success(figures, [self._in_users_terms(note, point) for note in notes])
 
     def _run(self, point: Point, notes: list[str]) -> Run:
-        machine = self._naming_the_copy(point.platform, "models", point.models)
+        machine = self._naming_the_models(point)
         workload = self._naming_the_copy(point.scenario["workload"], "trace", point.trace)
         platform = self._platform.get(point.platform_digest, lambda: platform_from(machine), notes)
         graph = self._graph.get(repr(workload.value), partial(_graph, workload, point), notes)
@@ -82,6 +82,13 @@ class Simulator:
         with noting_warnings(notes):
             scenario = scenario_from(point.scenario, platform, graph)
             return run_scenario(replace(scenario, schedulers=(choice,))).runs[0]
+
+    def _naming_the_models(self, point: Point) -> Node:
+        pairs = zip((point.platform, *point.platform["nodes"]), point.models, strict=True)
+        platform, *entries = (self._naming_the_copy(node, "models", files) for node, files in pairs)
+        if not entries:
+            return platform
+        return platform.holding(platform.value | {"nodes": [entry.value for entry in entries]})
 
     def _naming_the_copy(self, node: Node, key: str, files: FileSet | None) -> Node:
         return node.holding(node.value | {key: str(files.copy_in(self.folder))}) if files else node

@@ -1,0 +1,167 @@
+"""Puts the nodes of a cluster together, as the one platform that a run sees.
+
+The engine calls a memory a node, so in the code a machine of a cluster is a rank.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import permutations, product
+
+from hetsim.core.errors import InputError
+from hetsim.core.models import Model, ModelSet
+from hetsim.core.network import Network, build_network, routes_over_links
+from hetsim.core.platform import Device, Fabric, Link, Platform, Route
+
+CORE_SWITCH = "network"
+_NO_COPY = Route(resources=())
+
+
+def rank_name(rank: int) -> str:
+    return f"node{rank}"
+
+
+def assembled(platform: Platform) -> Platform:
+    """The devices of all nodes, named as `node2/gpu0`, with every route between them listed.
+
+    Apply `using` first, since it counts per node. A single machine is returned as it is.
+    """
+    if platform.nodes == 1 and not platform.other_nodes:
+        return platform
+    machines: list[Platform] = []
+    networks: list[Network] = []
+    for machine in platform.machines:
+        machines += [machine] * machine.nodes
+        networks += [build_network(machine)] * machine.nodes
+    ranks = [_Rank(rank, *pair) for rank, pair in enumerate(zip(machines, networks, strict=True))]
+    fabric = platform.network or Fabric()
+    resources, between = fabric_routes(fabric, len(ranks))
+    routes: dict[tuple[str, str], Route] = {}
+    for rank in ranks:
+        resources |= rank.resources
+        routes |= rank.routes
+    for (source, destination), route in between.items():
+        start, end = ranks[source], ranks[destination]
+        routes |= _across(start, start.hosts, route, end, end.hosts)
+        if fabric.direct_gpu_copies:
+            routes |= _across(start, start.gpus, route, end, end.gpus)
+    return replace(
+        platform,
+        hosts=tuple(host for rank in ranks for host in rank.hosts),
+        gpus=tuple(gpu for rank in ranks for gpu in rank.gpus),
+        switches=(),
+        links=(),
+        resources=resources,
+        routes=routes,
+        peer_copies=True,  # Only the routes that are listed exist.
+        models=_models(platform, ranks),
+        nodes=1,
+        other_nodes=(),
+    )
+
+
+def usual_switches(fabric: Fabric, rank_count: int) -> list[str]:
+    """Those that `nodes_per_switch` makes. Each has an uplink to the core switch."""
+    count = -(-rank_count // fabric.nodes_per_switch) if fabric.nodes_per_switch else 0
+    return [f"switch{number}" for number in range(count)]
+
+
+def fabric_links(fabric: Fabric, rank_count: int) -> tuple[Link, ...]:
+    """A node that none of the stated links ends at gets the usual one."""
+    stated = {end for link in fabric.links for end in (link.start, link.end)}
+    links: list[Link] = []
+    if fabric.bandwidth is not None:
+        group = fabric.nodes_per_switch or rank_count
+        switches = usual_switches(fabric, rank_count) or [CORE_SWITCH]
+        usual = Link(start="", end="", bandwidth=fabric.bandwidth, source=fabric.source)
+        links = [
+            # A copy crosses two of these, and the latency is that from end to end.
+            replace(usual, start=name, end=switches[rank // group], latency=fabric.latency / 2)
+            for rank, name in enumerate(map(rank_name, range(rank_count)))
+            if name not in stated
+        ]
+        if fabric.nodes_per_switch:
+            uplink = fabric.uplink_bandwidth or fabric.bandwidth * group
+            links += [replace(usual, start=s, end=CORE_SWITCH, bandwidth=uplink) for s in switches]
+    return (*links, *fabric.links)
+
+
+def fabric_routes(
+    fabric: Fabric, rank_count: int
+) -> tuple[dict[str, float], dict[tuple[int, int], Route]]:
+    """The bandwidths of the network's resources, and the route from each rank to each other."""
+    names = [rank_name(rank) for rank in range(rank_count)]
+    bandwidths, found = routes_over_links(fabric_links(fabric, rank_count), names)
+    routes = {}
+    for source, destination in permutations(range(rank_count), 2):
+        start, end = names[source], names[destination]
+        if end not in found[start]:
+            cut_off = start if len(found[start]) < len(found[end]) else end
+            joined = fabric.switches[0] if fabric.switches else ({start, end} - {cut_off}).pop()
+            raise InputError(
+                f"'{cut_off}' is unreachable: no route leads from '{start}' to '{end}'",
+                fabric.place,
+                "Give every node a link, with `network: {bandwidth: 12.5 GB/s}`, or add one to "
+                f"the network's `links`, such as {{from: {cut_off}, to: {joined}, "
+                "bandwidth: 12.5 GB/s}. Switches forward copies, and nodes do not.",
+            )
+        routes[source, destination] = found[start][end]
+    return bandwidths, routes
+
+
+class _Rank:
+    """One machine, with the name of its node before the names of all its parts."""
+
+    def __init__(self, rank: int, machine: Platform, network: Network) -> None:
+        prefix = f"{rank_name(rank)}/"
+        self.machine = machine
+        self.hosts = [replace(host, name=prefix + host.name, rank=rank) for host in machine.hosts]
+        self.gpus = [replace(gpu, name=prefix + gpu.name, rank=rank) for gpu in machine.gpus]
+        self.resources = {prefix + name: rate for name, rate in network.bandwidths.items()}
+        names = [prefix + device.name for device in machine.devices]
+        self.routes = {
+            (names[source], names[destination]): replace(
+                route, resources=tuple(prefix + name for name in route.resources)
+            )
+            for (source, destination), route in network.routes.items()
+        }
+
+    def outwards(self, device: Device) -> Route:
+        """From a memory to the network card, which is attached to the first host."""
+        return self.routes.get((device.name, self.hosts[0].name), _NO_COPY)
+
+    def inwards(self, device: Device) -> Route:
+        return self.routes.get((self.hosts[0].name, device.name), _NO_COPY)
+
+
+def _across(
+    start: _Rank, sources: Sequence[Device], between: Route, end: _Rank, targets: Sequence[Device]
+) -> dict[tuple[str, str], Route]:
+    routes = {}
+    for source, target in product(sources, targets):
+        first, last = start.outwards(source), end.inwards(target)
+        routes[source.name, target.name] = Route(
+            resources=first.resources + between.resources + last.resources,
+            latency=first.latency + between.latency + last.latency,
+            weight=between.weight,
+        )
+    return routes
+
+
+def _models(platform: Platform, ranks: list[_Rank]) -> ModelSet:
+    """Two machines may each have a `gpu0` or a `cpu`, so unlike ones need their devices named."""
+    if all(machine.models == platform.models for machine in platform.other_nodes):
+        return platform.models
+    return ModelSet(model for rank in ranks for model in _own_models(rank))
+
+
+def _own_models(rank: _Rank) -> Iterator[Model]:
+    models = rank.machine.models
+    hosts_and_names = {"cpu", "gpu", *(host.kind for host in rank.hosts)}
+    hosts_and_names.update(device.name for device in rank.machine.devices)
+    # The models of a kind of GPU hold on any node, and can be carried to other kinds.
+    yield from (model for model in models if model.device not in hosts_and_names)
+    for device, codelet in product((*rank.hosts, *rank.gpus), models.codelets()):
+        label = next((x for x in device.labels if models.implementations(codelet, x)), "")
+        if label in hosts_and_names:
+            for model in models.implementations(codelet, label):
+                yield replace(model, device=device.name)
