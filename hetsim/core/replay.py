@@ -1,0 +1,92 @@
+"""A profile as a program: steps and what they wait for, and how a scenario changes them."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetsim.core.profile import ACTIVITY, HOST, HostMemory, Kind, Profile, Table
+
+Edges = NDArray[np.int64]  # rows of a step and an earlier step that it waits for
+
+MAX_STREAMS: Final = 128  # no CUDA device runs more kernels at once
+SMALL_COPY: Final = 64 * 2**10  # bytes; up to this size, a download counts as a small read-back
+
+STEP = np.dtype(
+    [
+        # `start`, `end` and `submitted` are as recorded, and a replay reads none of them.
+        *ACTIVITY.descr,
+        ("submitted", "f8"),
+        ("thread", "i4"),
+        ("host_time", "f8"),  # what its thread does before it submits the step
+        # The next four are parts of `host_time`, which may overlap.
+        ("launch_time", "f8"),  # in the CUDA calls that issue work
+        ("operator_time", "f8"),
+        ("own_work", "f8"),  # long stretches with no call and no operator
+        ("overhead", "f8"),  # the profiler's, as estimated
+        ("delay", "f8"),  # from being submitted and free to start, to starting
+        ("delay_overhead", "f8"),
+        ("duration", "f8"),  # with its GPU or its link to itself, and without `staging`
+        ("staging", "f8"),
+        ("share", "f8"),
+        ("in_graph", "?"),  # it was launched with the step before, as part of one CUDA graph
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedProgram:
+    """Steps are in the order in which they were issued, and those of a stream run in that order."""
+
+    steps: Table
+    edges: Edges
+    threads: tuple[str, ...]
+    streams: tuple[str, ...]
+    launch_cost: float  # of one ordinary launch call
+    queue_depth: int  # how much work a stream holds before a launch has to wait
+
+    def of_kind(self, *kinds: Kind) -> NDArray[np.bool_]:
+        return np.isin(self.steps["kind"], kinds)
+
+    @property
+    def uploads(self) -> NDArray[np.bool_]:
+        """Like `downloads`, these leave out the migrations of unified memory."""
+        return self._explicit_copies("source", "device")
+
+    @property
+    def downloads(self) -> NDArray[np.bool_]:
+        return self._explicit_copies("device", "source")
+
+    def _explicit_copies(self, host_end: str, gpu_end: str) -> NDArray[np.bool_]:
+        steps = self.steps
+        chosen = (steps[host_end] == HOST) & (steps[gpu_end] != HOST)
+        return chosen & self.of_kind(Kind.COPY) & (steps["memory"] != HostMemory.MANAGED)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrite:
+    """The program as if it had been changed. docs/profiles.md defines each."""
+
+    overlap_copies: bool = False
+    streams: int = 0
+    graphs: bool = False
+    drop_waits: bool = False
+    keep_resident: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    """What a scenario's graph was made from, where its workload is a profile."""
+
+    profile: Profile  # cut to the range, whose start is time 0
+    recorded: RecordedProgram
+    program: RecordedProgram  # the same, after the correction for the profiler
+    corrected_time: float  # how long `program` takes on the machine that recorded it
+    settled: bool = False  # the scenario gave `unprofiled`
+    rewrite: Rewrite = field(default_factory=Rewrite)
+    pinned: bool | None = None  # None leaves each copy as it was recorded
+
+    @property
+    def recorded_time(self) -> float:
+        return float(self.recorded.steps["end"].max())

@@ -1,0 +1,1 @@
+"""Profiles of real programs, from PyTorch and Nsight Systems."""

@@ -1,0 +1,121 @@
+"""Reading a Chrome-trace JSON file a few megabytes at a time, since it may hold gigabytes."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from hetsim.core.errors import InputError, Place
+from hetsim.formats.profiles.unpacking import unpacked
+
+MAX_JSON_SIZE: Final = 3 * 10**9
+_PIECE = 2**22  # characters read at a time
+_LARGEST_EVENT = 2**25  # characters
+_OPENING = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
+_REVERSED_BOUNDARY = re.compile(r"\{\s*,\s*\}")
+# PyTorch writes these without quotes, for instance as the bandwidth of a copy that took no time.
+_NOT_FINITE = re.compile(r'(?<=":)\s*-?(?:inf|nan|NaN|Infinity)\b')
+_CONTROL_TO_SPACE = dict.fromkeys(range(32), " ")
+
+
+class Arguments(msgspec.Struct, gc=False):
+    """Other tools' events use the same keys for other things, so no type is required here."""
+
+    correlation: Any = -1
+    device: Any = None
+    stream: Any = None
+    bytes: Any = None
+    size: Any = None
+    grid: Any = None
+    block: Any = None
+    registers: Any = msgspec.field(default=0, name="registers per thread")
+    shared_memory: Any = msgspec.field(default=0, name="shared memory")
+    source_device: Any = msgspec.field(default=None, name="fromDevice")
+    destination_device: Any = msgspec.field(default=None, name="toDevice")
+    record: Any = msgspec.field(default=-1, name="wait_on_cuda_event_record_corr_id")
+    wait_on_stream: Any = -1
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: str | int | None = ""
+    pid: int | str | None = 0
+    tid: int | str | None = 0
+    ts: float | None = None
+    dur: float | None = None
+    args: Arguments | None = None
+
+
+class Piece(msgspec.Struct, rename="camel"):
+    """Some of a file's events, and whichever of its other keys were next to them."""
+
+    trace_events: list[Event] = []
+    device_properties: list[dict[str, Any]] | None = None
+
+
+_DECODER = msgspec.json.Decoder(Piece, strict=False)
+_EVENTS = '{"traceEvents":['
+
+
+def pieces(path: Path) -> Iterator[Piece]:
+    with unpacked(path, MAX_JSON_SIZE) as file:
+        stream = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
+        text = stream.read(_PIECE)
+        opening = _OPENING.search(text)
+        if opening is None:
+            raise _damaged(path, "it has no `traceEvents`")
+        is_list = opening[0].lstrip() == "["
+        try:
+            if not is_list:
+                yield _decoded(text[: opening.end()] + "]}")
+            text = text[opening.end() :]
+            while more := stream.read(_PIECE):
+                piece, text = _whole_events(text)
+                yield piece
+                text += more
+            yield _decoded(_EVENTS + text + "}" * is_list)
+        except (msgspec.DecodeError, RecursionError) as error:
+            # The decoder counts from the start of a piece, which would only mislead.
+            reason = re.sub(r" \(byte \d+\)|\$\.traceEvents\[\d+\]\.?", "", str(error))
+            raise _damaged(path, reason[:1].lower() + reason[1:]) from None
+
+
+def _whole_events(text: str) -> tuple[Piece, str]:
+    """Splits the text after its last whole event.
+
+    What looks like the gap between two events may lie within one. The events before it then
+    fail to decode, and an earlier gap is tried.
+    """
+    failure = msgspec.DecodeError("an event has no end")
+    for gap in islice(_REVERSED_BOUNDARY.finditer(text[::-1]), 8):
+        try:
+            piece = _decoded(f"{_EVENTS}{text[: len(text) - gap.end() + 1]}]}}")
+            return piece, text[len(text) - gap.start() - 1 :]
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError as error:
+            failure = error
+    if len(text) > _LARGEST_EVENT:
+        raise failure
+    return Piece(), text
+
+
+def _decoded(text: str) -> Piece:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.DecodeError:
+        return _DECODER.decode(_NOT_FINITE.sub("null", text.translate(_CONTROL_TO_SPACE)))
+
+
+def _damaged(path: Path, reason: str) -> InputError:
+    return InputError(
+        f"this profile is truncated or damaged: {reason}",
+        Place(str(path)),
+        "Export it again, and let the program finish writing before you copy the file.",
+    )

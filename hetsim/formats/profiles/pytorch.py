@@ -1,0 +1,204 @@
+"""The PyTorch profiler's JSON (Kineto), from 2021 on, for CUDA and ROCm."""
+
+import math
+import re
+from collections.abc import Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetsim.core.errors import Place
+from hetsim.core.gpu_table import identify
+from hetsim.core.limits import check_limit
+from hetsim.core.profile import (
+    ACTIVITY,
+    CALL,
+    HOST,
+    SPAN,
+    HostMemory,
+    Kind,
+    Profile,
+    RecordedGpu,
+    Table,
+)
+from hetsim.formats.profiles.assembly import MAX_EVENTS, Draft, assemble
+from hetsim.formats.profiles.chrome_trace import Arguments, Event, pieces
+
+_HOW_TO_RECORD = (
+    "Record with torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]), "
+    "around code that runs on the GPU, and save it with export_chrome_trace. "
+    "JSON traces of other tools are not read."
+)
+# The categories with a capital letter are those of 2021.
+_CALLS = frozenset({"cuda_runtime", "cuda_driver", "Runtime"})
+_ACTIVITIES = {
+    **dict.fromkeys(("kernel", "Kernel"), Kind.KERNEL),
+    **dict.fromkeys(("gpu_memset", "Memset"), Kind.MEMSET),
+    **dict.fromkeys(("gpu_memcpy", "Memcpy"), Kind.COPY),
+}
+_SPANS = {
+    "cpu_op": "operators",
+    "Operator": "operators",
+    "user_annotation": "ranges",
+    "python_function": "frames",
+    "overhead": "overheads",
+}
+_DIRECTION = re.compile(r"([HDAP])to([HDAP])|(Host|Device)To(Host|Device)")
+_NO_ARGUMENTS = Arguments()
+_MICROSECOND = 1e-6
+
+
+def read_pytorch(path: Path) -> Profile:
+    reader = _Reader(Draft(str(path), "PyTorch", _HOW_TO_RECORD))
+    try:
+        for piece in pieces(path):
+            reader.devices += piece.device_properties or []
+            reader.add(piece.trace_events)
+        return reader.profile()
+    except (TypeError, ValueError, OverflowError) as error:
+        problem = f"this profile is damaged: an event holds a value of the wrong kind ({error})"
+        raise reader.draft.error(problem, "Export it again.") from None
+
+
+class _Reader:
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.devices: list[dict[str, Any]] = []
+        self.origin: float | None = None
+        self.count = 0
+        self.tables: dict[str, list[Table]] = {}
+        self.activity_calls: list[int] = []
+        self.sizes: dict[int, int] = {}  # by correlation; ROCm gives a copy's size on its call
+        self.waits: dict[int, Arguments] = {}  # the cuda_sync events, by correlation
+
+    def add(self, events: list[Event]) -> None:
+        rows: dict[str, list[tuple[Any, ...]]] = {
+            name: [] for name in ("calls", "activities", *_SPANS.values())
+        }
+        names, threads = self.draft.names, self.draft.threads
+        for event in events:
+            if event.ph != "X" or event.ts is None:
+                continue
+            if self.origin is None:
+                self.origin = event.ts
+            start = (event.ts - self.origin) * _MICROSECOND
+            end = start + (event.dur or 0) * _MICROSECOND
+            category, arguments = event.cat or "", event.args or _NO_ARGUMENTS
+            if category in _CALLS:
+                correlation = int(arguments.correlation)
+                thread, name = threads[0, event.tid], names[str(event.name)]
+                rows["calls"].append((start, end, thread, name, correlation, -1, -1, -1))
+                if arguments.size is not None:
+                    self.sizes[correlation] = int(arguments.size)
+            elif category in _ACTIVITIES:
+                rows["activities"].append((start, end, *self._activity(event, arguments)))
+                self.activity_calls.append(int(arguments.correlation))
+            elif category in _SPANS:
+                target, text = _SPANS[category], str(event.name)
+                if target == "operators" and "::" not in text and _is_annotation(event):
+                    target = "ranges"
+                thread = -1 if target == "overheads" else threads[0, event.tid]
+                name = names[text] if target in ("ranges", "overheads") else -1
+                rows[target].append((start, end, thread, name))
+            elif category == "cuda_sync":
+                self.waits[int(arguments.correlation)] = arguments
+        for target, found in rows.items():
+            dtype = {"calls": CALL, "activities": ACTIVITY}.get(target, SPAN)
+            self.tables.setdefault(target, []).append(np.array(found, dtype))
+            self.count += len(found)
+        check_limit(self.count, MAX_EVENTS, "events", Place(self.draft.file))
+
+    def _activity(self, event: Event, arguments: Arguments) -> tuple[Any, ...]:
+        kind, text = _ACTIVITIES[event.cat or ""], str(event.name)
+        device = _number(event.pid) if arguments.device is None else int(arguments.device)
+        number = _number(event.tid) if arguments.stream is None else int(arguments.stream)
+        source, destination, memory = device, device, HostMemory.PINNED
+        if kind == Kind.COPY:
+            from_host, to_host, memory = _copy_ends(text)
+            source = HOST if from_host else _either(arguments.source_device, device)
+            destination = HOST if to_host else _either(arguments.destination_device, device)
+        threads = math.prod(map(int, arguments.block or [0]))
+        return (
+            kind,
+            self.draft.names[text],
+            -1,
+            self.draft.streams[0, device, number],
+            source,
+            destination,
+            int(arguments.bytes or 0),
+            memory,
+            math.prod(map(int, arguments.grid or [0])),
+            threads,
+            int(arguments.registers or 0) * threads,
+            int(arguments.shared_memory or 0),
+        )
+
+    def profile(self) -> Profile:
+        tables = {name: np.concatenate(parts) for name, parts in self.tables.items()}
+        calls, activities = tables.pop("calls"), tables.pop("activities")
+        self.draft.spans = tables
+        if self.sizes:
+            unsized = np.flatnonzero(
+                (activities["size"] == 0) & (activities["kind"] != Kind.KERNEL)
+            )
+            activities["size"][unsized] = [
+                self.sizes.get(self.activity_calls[row], 0) for row in unsized
+            ]
+        records = np.full(len(calls), -1, np.int64)
+        streams = self.draft.streams
+        recorded_on: dict[int, int] = {}
+        for row in np.flatnonzero(np.isin(calls["correlation"], list(self.waits))):
+            wait = self.waits[calls["correlation"][row]]
+            device, records[row] = _either(wait.device, 0), int(wait.record)
+            if 0 <= _either(wait.stream, -1) < 2**32 - 1:
+                calls["stream"][row] = streams[0, device, int(wait.stream)]
+            recorded_on[int(wait.record)] = streams.get((0, device, int(wait.wait_on_stream)), -1)
+        recorded_on.pop(-1, None)
+        for row in np.flatnonzero(np.isin(calls["correlation"], list(recorded_on))):
+            calls["stream"][row] = recorded_on[calls["correlation"][row]]
+        correlations = {"call": np.array(self.activity_calls, np.int64), "record": records}
+        return assemble(self.draft, calls, activities, correlations, self._gpu)
+
+    def _gpu(self, device: int) -> RecordedGpu:
+        # Under ROCm an activity's device is an agent's number, which the list need not have.
+        listed = (entry for entry in self.devices if entry.get("id") == device)
+        entry = next(listed, self.devices[0] if self.devices else {})
+
+        def figure(key: str) -> int:
+            return min(max(int(entry.get(key) or 0), 0), 2**50)
+
+        product = str(entry.get("name") or "")
+        return RecordedGpu(
+            product,
+            identify(product, figure("totalGlobalMem"), figure("numSms")),
+            figure("regsPerMultiprocessor"),
+            figure("sharedMemPerMultiprocessor") or figure("maxSharedMemoryPerMultiProcessor"),
+            figure("warpSize") or 32,
+        )
+
+
+def _is_annotation(event: Event) -> bool:
+    """Until 2022, annotations were recorded as operators. Only their names set them apart."""
+    if event.cat == "cpu_op":
+        return str(event.name).startswith("ProfilerStep#")
+    return not re.search(r"Backward\d*$|^AccumulateGrad$", str(event.name))
+
+
+def _either(value: Any, default: int) -> int:
+    return default if value is None else int(value)
+
+
+def _number(identifier: Hashable) -> int:
+    """Reads an id such as 7, "7" or "stream 7"."""
+    return int(re.sub(r"\D", "", str(identifier)) or 0)
+
+
+@cache
+def _copy_ends(name: str) -> tuple[bool, bool, HostMemory]:
+    """Whether a copy such as `Memcpy HtoD (Pageable -> Device)` is from the host, and to it."""
+    found = _DIRECTION.search(name)
+    source, destination = filter(None, found.groups()) if found else "DD"
+    memory = HostMemory.PAGEABLE if "Pageable" in name else HostMemory.PINNED
+    return source[0] == "H", destination[0] == "H", memory

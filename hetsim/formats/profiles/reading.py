@@ -1,0 +1,25 @@
+"""Reading a profile of either tool."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from hetsim.core.profile import Profile
+from hetsim.formats.profiles.detection import profile_format
+
+
+def read_profile(path: str | Path) -> Profile:
+    """The latest profiles are kept, since the points of a sweep all ask for the same one."""
+    status = Path(path).stat()
+    return _read(Path(path), (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=2)
+def _read(path: Path, _version: tuple[int, ...]) -> Profile:
+    kind = profile_format(path)
+    if kind == "json":
+        from hetsim.formats.profiles.pytorch import read_pytorch
+
+        return read_pytorch(path)
+    from hetsim.formats.profiles.nsight import read_nsight
+
+    return read_nsight(path, is_report=kind == "nsys-rep")

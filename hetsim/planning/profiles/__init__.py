@@ -1,0 +1,1 @@
+"""From a profile to a program: its dependencies, the profiler's overhead, and rewrites."""

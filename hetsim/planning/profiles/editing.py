@@ -1,0 +1,55 @@
+"""Putting a recorded program's steps in order, and adding to them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetsim.core.profile import Kind, Table, table
+from hetsim.core.replay import STEP, Edges, RecordedProgram
+from hetsim.planning.profiles.streams import Ints
+
+
+def host_steps(kind: Any, thread: NDArray[np.integer], **columns: Any) -> Table:
+    """Steps that are on no stream: waits and markers."""
+    defaults = {"name": -1, "call": -1, "stream": -1}
+    return table(STEP, len(thread), kind=kind, thread=thread, **(defaults | columns))
+
+
+def pairs(later: NDArray[np.integer], earlier: NDArray[np.integer]) -> Edges:
+    """Edges, without those that have -1 at either end."""
+    edges = np.column_stack([later, earlier]).astype(np.int64)
+    return edges[(edges >= 0).all(axis=1)]  # type: ignore[no-any-return]
+
+
+def reordered(steps: Table, edges: Edges, order: Ints) -> tuple[Table, Edges]:
+    """An edge that would then point forwards is dropped, so that there can be no cycle."""
+    number = np.empty(len(order), np.int64)
+    number[order] = np.arange(len(order))
+    edges = number[edges]
+    return steps[order], edges[edges[:, 0] > edges[:, 1]]
+
+
+def with_waits(program: RecordedProgram, kind: Kind, after: Ints, awaited: Ints) -> RecordedProgram:
+    """The program with a wait for each of `awaited`, by the thread of the step `after` and right
+    after that step.
+    """
+    count, steps = len(program.steps), program.steps
+    waits = host_steps(kind, steps["thread"][after])
+    edges = np.concatenate([program.edges, pairs(count + np.arange(len(after)), awaited)])
+    order = np.argsort(np.concatenate([np.arange(count), after]), kind="stable")
+    steps, edges = reordered(np.concatenate([steps, waits]), edges, order)
+    return replace(program, steps=steps, edges=edges)
+
+
+def latest_where(chosen: NDArray[np.bool_], keys: NDArray[np.integer]) -> Ints:
+    """For each step, the last chosen one before it with the same key, or -1."""
+    order = np.argsort(keys, kind="stable")
+    position = np.maximum.accumulate(np.where(chosen[order], np.arange(len(order)), -1))
+    position = np.append(-1, position[:-1])
+    latest = np.empty(len(order), np.int64)
+    latest[order] = np.where(
+        (position >= 0) & (keys[order[position]] == keys[order]), order[position], -1
+    )
+    return latest

@@ -1,0 +1,144 @@
+"""What a host thread's time between two steps went on: launches, operators, work, the profiler."""
+
+import re
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetsim.core.profile import HostMemory, Kind, Profile, Table
+from hetsim.core.replay import RecordedProgram
+from hetsim.planning.profiles.calls import Role, roles_of
+from hetsim.planning.profiles.streams import groups
+from hetsim.planning.profiles.window import Window
+
+Floats = NDArray[np.float64]
+
+# What the profiler costs the host for each thing that it sees. Hosts differ, so the unit is the
+# time of one launch call in the same profile. docs/profiles.md says what these were fitted on.
+COST_PER_LAUNCH = 0.4
+COST_PER_CALL = 0.07  # also for the many calls that it intercepts but does not record
+COST_PER_OPERATOR = 0.25
+COST_PER_FRAME = 0.1
+SLOWDOWN = 0.0
+_MOST_OVERHEAD = 0.8  # of the host's time before any one step
+# The profiler prepares its buffers in the first launch. That took 0.5 ms on the hosts measured,
+# and any more than this is taken for the program's own loading of code.
+_FIRST_LAUNCH = 2e-3
+_FIRST_RANGE = 20  # launches that opening the first annotation costs, and closing it
+GRAPH_LAUNCH: Final = 2.0  # ordinary launches that one launch of a CUDA graph costs; assumed
+_LONG_STRETCH = 500e-6  # seconds with no call and no operator, which dispatching never takes
+# CUPTI lists these as overhead, but the program would have them without a profiler too.
+_NOT_THE_PROFILER = re.compile(
+    "Command Buffer Full|(Module|Function) Loading|^dl(open|close)|JIT|Driver Compiler"
+)
+
+
+def with_host_time_divided(window: Window, program: RecordedProgram) -> RecordedProgram:
+    profile, steps = window.profile, program.steps
+    calls = profile.calls
+    issuing = np.zeros(len(calls), bool)
+    issuing[steps["call"][(steps["kind"] <= Kind.COPY) & (steps["call"] >= 0)]] = True
+    own = [
+        n
+        for n in np.unique(profile.overheads["name"])
+        if not _NOT_THE_PROFILER.search(profile.names[n])
+    ]
+    overheads = profile.overheads[np.isin(profile.overheads["name"], own)]
+    intercepted = _intercepted_calls(profile)
+    stated, estimated = np.zeros(len(steps)), np.zeros(len(steps))
+    for thread, rows in groups(steps["thread"]).items():
+        if thread < 0:
+            continue
+        until = steps["submitted"][rows]
+        periods = np.stack([until - steps["host_time"][rows], until])
+        made = calls["thread"] == thread
+        operators = profile.operators[profile.operators["thread"] == thread]
+        frames = profile.frames[profile.frames["thread"] == thread]
+        profiler = overheads[np.isin(overheads["thread"], (thread, -1))]
+        steps["launch_time"][rows] = _covered(calls[made & issuing], periods)
+        steps["operator_time"][rows] = _covered(operators, periods)
+        steps["own_work"][rows] = _own_work([calls[made], operators, profiler], periods)
+        stated[rows] = _covered(profiler, periods)
+        per_call = COST_PER_CALL * intercepted[made] + COST_PER_LAUNCH * issuing[made]
+        estimated[rows] = program.launch_cost * (
+            _summed(calls["start"][made], per_call, until)
+            + _summed(operators["start"], COST_PER_OPERATOR, until)
+            + _summed(frames["start"], COST_PER_FRAME, until)
+        )
+    stated += _slow_launches(window, program)
+    if window.is_first and profile.tool == "PyTorch":
+        stated += _warming_up(window, program)
+    stated = np.minimum(stated, steps["host_time"])
+    steps["own_work"] = np.maximum(steps["own_work"] - stated, 0)
+    rest = steps["host_time"] - stated
+    estimated += SLOWDOWN * np.maximum(rest - steps["own_work"], 0)
+    steps["overhead"] = stated + np.minimum(estimated, _MOST_OVERHEAD * rest)
+    return replace(program, steps=steps)
+
+
+def _intercepted_calls(profile: Profile) -> Floats:
+    """By call: it and the unrecorded ones before it, which show as a jump in correlation ids."""
+    calls = profile.calls
+    counts = np.ones(len(calls))
+    process = np.array([thread.process for thread in profile.threads], int)[calls["thread"]]
+    for rows in groups(process).values():
+        ids = np.maximum.accumulate(calls["correlation"][rows])
+        counts[rows[1:]] = np.clip(np.diff(ids), 1, 200)
+    return counts
+
+
+def _slow_launches(window: Window, program: RecordedProgram) -> Floats:
+    """The launch of a CUDA graph takes far longer when each of its kernels is to be recorded."""
+    steps = program.steps
+    issued = (steps["kind"] <= Kind.COPY) & (steps["call"] >= 0)
+    graph = np.append(roles_of(window.profile), Role.OTHER)[steps["call"]] == Role.GRAPH_LAUNCH
+    excess = np.where(issued & graph, steps["launch_time"] - GRAPH_LAUNCH * program.launch_cost, 0)
+    return np.maximum(excess, 0)
+
+
+def _warming_up(window: Window, program: RecordedProgram) -> Floats:
+    """PyTorch's profiler is slow the first time that it records a launch, a wait or a range."""
+    steps, cost = program.steps, program.launch_cost
+    excess = np.zeros(len(steps))
+    first = np.argmax((steps["kind"] <= Kind.COPY) & (steps["call"] >= 0))
+    if steps["kind"][0] == Kind.SYNCHRONISATION:
+        steps["delay_overhead"][0] = np.clip(steps["delay"][0] - cost, 0, _FIRST_LAUNCH)
+    launch = np.clip(steps["launch_time"][first] - cost, 0, _FIRST_LAUNCH)
+    excess[first] = 0 if _slow_launches(window, program)[first] else launch
+    if steps["memory"][first] == HostMemory.PAGEABLE:  # The call blocks, so its cost is a delay.
+        steps["delay_overhead"][first] = min(steps["delay"][first], _FIRST_LAUNCH)
+    for thread in window.ends:
+        excess[np.flatnonzero(steps["thread"] == thread)[[0, -1]]] += _FIRST_RANGE * cost
+    return excess
+
+
+def _summed(times: Floats, costs: Floats | float, until: Floats) -> Floats:
+    """Each cost goes to the first step that was submitted at or after its time."""
+    step = np.searchsorted(until, times)
+    return np.bincount(step, np.broadcast_to(costs, step.shape), len(until) + 1)[:-1]  # type: ignore[return-value]
+
+
+def _covered(spans: Table, periods: Floats) -> Floats:
+    """How much of each period lies within any of the spans, which are sorted by start."""
+    reached = np.maximum.accumulate(spans["end"])
+    start = np.maximum(spans["start"], np.append(0, reached[:-1]))
+    return _within(start, np.maximum(reached, start), periods)
+
+
+def _within(start: Floats, end: Floats, periods: Floats) -> Floats:
+    """How much of each period lies within the intervals, which are in order and do not overlap."""
+    if not len(start):
+        return np.zeros(periods.shape[1])
+    total = np.cumsum(end - start)
+    times = np.column_stack([start, end]).ravel()
+    before = np.interp(periods, times, np.column_stack([total - (end - start), total]).ravel())
+    return before[1] - before[0]  # type: ignore[no-any-return]
+
+
+def _own_work(tables: list[Table], periods: Floats) -> Floats:
+    stamps = [rows[key] for rows in tables for key in ("start", "end")]
+    marks = np.sort(np.concatenate([[0, periods.max()], *stamps]))
+    long = np.flatnonzero(np.diff(marks) > _LONG_STRETCH)
+    return _within(marks[long], marks[long + 1], periods)
