@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from hetsim.core.platform import Platform
 from hetsim.core.profile import ACTIVITY, HOST, HostMemory, Kind, Profile, Table
 
 Edges = NDArray[np.int64]  # rows of a step and an earlier step that it waits for
@@ -42,6 +43,7 @@ class RecordedProgram:
     steps: Table
     edges: Edges
     threads: tuple[str, ...]
+    processes: tuple[int, ...]  # by thread
     streams: tuple[str, ...]
     launch_cost: float  # of one ordinary launch call
     queue_depth: int  # how much work a stream holds before a launch has to wait
@@ -80,6 +82,7 @@ class Replay:
     """What a scenario's graph was made from, where its workload is a profile."""
 
     profile: Profile  # cut to the range, whose start is time 0
+    machine: Platform  # as far as the profile describes it
     recorded: RecordedProgram
     program: RecordedProgram  # the same, after the correction for the profiler
     corrected_time: float  # how long `program` takes on the machine that recorded it

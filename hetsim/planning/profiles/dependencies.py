@@ -71,6 +71,7 @@ def recorded_program(window: Window) -> RecordedProgram:
         edges=edges,
         # Index -1 is the thread of the activities that have no call.
         threads=(*(thread.name for thread in profile.threads), "no recorded call"),
+        processes=(*(thread.process for thread in profile.threads), -1),
         streams=tuple(stream.name for stream in profile.streams),
         launch_cost=launch_cost,
         queue_depth=max(QUEUE_DEPTH, int(pending.max()) + 1),

@@ -53,3 +53,17 @@ def latest_where(chosen: NDArray[np.bool_], keys: NDArray[np.integer]) -> Ints:
         (position >= 0) & (keys[order[position]] == keys[order]), order[position], -1
     )
     return latest
+
+
+def as_markers(program: RecordedProgram, chosen: NDArray[np.bool_]) -> RecordedProgram:
+    """A copy of the program in which the chosen steps do nothing, and cost nothing to issue."""
+    steps, edges = program.steps.copy(), program.edges
+    # A marker on a stream still passes on what the step waited for. A wait must not.
+    edges = edges[~(chosen & (steps["stream"] < 0))[edges[:, 0]]]
+    issued = chosen & (steps["stream"] >= 0)
+    steps["host_time"][issued] -= steps["launch_time"][issued]
+    steps["launch_time"][issued] = 0
+    steps["kind"][chosen] = Kind.MARKER
+    for column in ("delay", "duration", "staging", "size"):
+        steps[column][chosen] = 0
+    return replace(program, steps=steps, edges=edges)

@@ -17,11 +17,15 @@ Floats = NDArray[np.float64]
 
 # What the profiler costs the host for each thing that it sees. Hosts differ, so the unit is the
 # time of one launch call in the same profile. docs/profiles.md says what these were fitted on.
-COST_PER_LAUNCH = 0.4
-COST_PER_CALL = 0.07  # also for the many calls that it intercepts but does not record
-COST_PER_OPERATOR = 0.25
-COST_PER_FRAME = 0.1
-SLOWDOWN = 0.0
+COST_PER_CALL: Final = 0.037  # also for the many calls that it intercepts but does not record
+COST_PER_OPERATOR: Final = 0.16
+COST_PER_FRAME: Final = 0.18
+# It also slows all that the host does between calls, other than long work, by this share.
+SLOWDOWN: Final = 0.26
+COLD_EXPONENT: Final = 1.3
+_EVEN = 1.15  # the mean launch over the lower quartile, on a host whose caches stay warm
+_ENOUGH_LAUNCHES = 100
+_LONGEST_DISPATCH = 50  # launches; any more time before one step is the program's own
 _MOST_OVERHEAD = 0.8  # of the host's time before any one step
 # The profiler prepares its buffers in the first launch. That took 0.5 ms on the hosts measured,
 # and any more than this is taken for the program's own loading of code.
@@ -61,7 +65,7 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         steps["operator_time"][rows] = _covered(operators, periods)
         steps["own_work"][rows] = _own_work([calls[made], operators, profiler], periods)
         stated[rows] = _covered(profiler, periods)
-        per_call = COST_PER_CALL * intercepted[made] + COST_PER_LAUNCH * issuing[made]
+        per_call = COST_PER_CALL * intercepted[made]
         estimated[rows] = program.launch_cost * (
             _summed(calls["start"][made], per_call, until)
             + _summed(operators["start"], COST_PER_OPERATOR, until)
@@ -73,9 +77,25 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
     stated = np.minimum(stated, steps["host_time"])
     steps["own_work"] = np.maximum(steps["own_work"] - stated, 0)
     rest = steps["host_time"] - stated
-    estimated += SLOWDOWN * np.maximum(rest - steps["own_work"], 0)
+    dispatch = np.clip(rest - steps["own_work"], 0, _LONGEST_DISPATCH * program.launch_cost)
+    estimated += _slowdown(program) * dispatch
     steps["overhead"] = stated + np.minimum(estimated, _MOST_OVERHEAD * rest)
     return replace(program, steps=steps)
+
+
+def _slowdown(program: RecordedProgram) -> float:
+    """The share of the host's dispatching that is due to the profiler's use of its caches.
+
+    It is larger where those caches are often cold, as when threads take turns. Launches then
+    take uneven times.
+    """
+    steps = program.steps
+    launches = steps["launch_time"][(steps["kind"] == Kind.KERNEL) & (steps["launch_time"] > 0)]
+    if len(launches) < _ENOUGH_LAUNCHES:
+        return SLOWDOWN
+    usual, longest = np.quantile(launches, [0.25, 0.98])
+    unevenness = np.minimum(launches, longest).mean() / max(usual, program.launch_cost)
+    return float(1 - (1 - SLOWDOWN) / max(unevenness / _EVEN, 1) ** COLD_EXPONENT)
 
 
 def _intercepted_calls(profile: Profile) -> Floats:

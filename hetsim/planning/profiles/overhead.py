@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 # How far one profile may misstate each of four things, as a relative error: the profiler's
 # overhead, copies of pageable memory, the rest of the host's time, and the GPU's.
 _UNCERTAINTY: Final = np.array([0.4, 0.15, 0.05, 0.005])
-_MOST_ADJUSTMENT = np.log([20, 3, 3, 1.25])
+_MOST_ADJUSTMENT = np.log([20, 3, 10, 1.25])
 
 
 def corrected(program: RecordedProgram, factors: Floats | None = None) -> RecordedProgram:

@@ -1,0 +1,87 @@
+"""A scenario's `workload` where that is a profile: its keys, and the Replay that they give."""
+
+import warnings
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from hetsim.core.errors import HetsimWarning, warn
+from hetsim.core.profile import Kind, Profile
+from hetsim.core.replay import MAX_STREAMS, Replay, Rewrite
+from hetsim.core.units import format_time
+from hetsim.formats.document.node import Node
+from hetsim.formats.profiles.machine import machine_of
+from hetsim.formats.profiles.reading import read_profile
+from hetsim.planning.profiles.dependencies import recorded_program
+from hetsim.planning.profiles.host_time import with_host_time_divided
+from hetsim.planning.profiles.overhead import corrected, length_of, settled
+from hetsim.planning.profiles.sharing import collectives
+from hetsim.planning.profiles.window import window_of
+
+
+def read_replay(path: Path, workload: Node, options: dict[str, Any]) -> Replay:
+    """`options` are the checked values of `workload`."""
+    keep, unprofiled = options.get("profiler_overhead") == "keep", options.get("unprofiled")
+    if unprofiled is not None and (keep or not unprofiled):
+        problem = "`unprofiled` takes the profiler's overhead out, and `keep` leaves it in"
+        raise workload["unprofiled"].error(
+            problem if keep else "`unprofiled` cannot be 0",
+            "Remove one of them." if keep else "Give the range's time without a profiler.",
+        )
+    rewrite = Rewrite(**options.get("rewrite", {}))
+    if "streams" in options.get("rewrite", {}) and not 1 <= rewrite.streams <= MAX_STREAMS:
+        raise workload["rewrite"]["streams"].error(
+            f"`streams` cannot be {rewrite.streams}", f"Give 1 to {MAX_STREAMS}."
+        )
+    profile = read_profile(path)
+    with workload["range"].blamed():
+        replay, notes = _replay(profile, options.get("range", ""), keep, unprofiled)
+    for note in notes:
+        warn(note)
+    return replace(replay, rewrite=rewrite)
+
+
+@lru_cache(maxsize=2)
+def _replay(
+    profile: Profile, name: str, keep: bool, unprofiled: float | None
+) -> tuple[Replay, list[str]]:
+    """The warnings are returned, so that they are given again when this comes from the cache."""
+    with warnings.catch_warnings(record=True, action="always", category=HetsimWarning) as caught:
+        window = window_of(profile, name)
+        recorded = program = with_host_time_divided(window, recorded_program(window))
+        if not keep:
+            program = corrected(recorded) if unprofiled is None else settled(recorded, unprofiled)
+        replay = Replay(
+            profile=window.profile,
+            machine=machine_of(profile, recorded),
+            recorded=recorded,
+            program=program,
+            corrected_time=float(recorded.steps["end"].max()) if keep else length_of(program),
+            settled=unprofiled is not None,
+        )
+        _warn_of_limits(replay)
+    return replay, [str(each.message) for each in caught or ()]
+
+
+def _warn_of_limits(replay: Replay) -> None:
+    profile, steps = replay.profile, replay.recorded.steps
+    if profile.untimed:
+        warn(f"{profile.untimed:,} GPU activities have no valid times, and are left out")
+    if (chosen := collectives(profile, steps)).any():
+        warn(
+            f"{chosen.sum():,} collective kernels ({format_time(steps['duration'][chosen].sum())}) "
+            "replay at their recorded length, which includes waiting for other ranks"
+        )
+    if not len(profile.calls):
+        warn("this profile has no host calls, so only changes on the GPU can be predicted")
+    hidden = [
+        n
+        for n in set(steps["name"][steps["kind"] == Kind.KERNEL].tolist())
+        if profile.names[n].startswith("CUDA graph ")
+    ]
+    if hidden:
+        warn(
+            "each CUDA graph counts as one kernel here; record with --cuda-graph-trace=node "
+            "to see the kernels in it"
+        )

@@ -1,0 +1,127 @@
+"""How long recorded copies take on a platform, from pageable or pinned memory."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from hetsim.core.network import build_network
+from hetsim.core.platform import Platform
+from hetsim.core.profile import HOST, HostMemory, Kind, Table
+from hetsim.core.replay import SMALL_COPY, RecordedProgram, Replay
+from hetsim.planning.profiles.calls import Role, roles_of
+from hetsim.planning.profiles.editing import as_markers, latest_where, with_waits
+from hetsim.planning.profiles.streams import Ints, groups
+
+# A platform with the recorded kind of GPU, and a link within this factor of the recorded rate, is
+# taken for the machine that recorded. Two measurements of one link differed by 12%.
+SAME_LINK: Final = 1.25
+_CACHE_SIZE = 2**23  # bytes
+# After such a copy, launches and the code between them took four to six times as long as usual.
+_WARM_SHARE = 0.25
+_WARM_LAUNCH = 6e-6  # seconds
+_LARGE_COPY = 2**20  # bytes; from this size on, a copy's time shows the link's bandwidth
+
+
+def routes_of(steps: Table) -> dict[tuple[int, int], Ints]:
+    """The copies between each two memories."""
+    rows = np.flatnonzero((steps["kind"] == Kind.COPY) & (steps["source"] != steps["device"]))
+    keys = steps["source"][rows].astype(np.int64) * 2**16 + steps["device"][rows]
+    found = (rows[group] for group in groups(keys).values())
+    return {(int(steps["source"][own[0]]), int(steps["device"][own[0]])): own for own in found}
+
+
+def recorded_rate(copies: Table, memory: HostMemory) -> float:
+    """The bytes a second of the large copies of that kind of memory, or 0 if there are none."""
+    large = copies[(copies["size"] >= _LARGE_COPY) & (copies["memory"] == memory)]
+    seconds = large["duration"].sum()
+    return float(large["size"].sum() / seconds) if seconds else 0.0
+
+
+def on_platform(replay: Replay, platform: Platform, overridden: Collection[str]) -> RecordedProgram:
+    """Splits each copy into its staging on the host and its time on the platform's link.
+
+    `overridden` are the keys that the user set for this run, which always take effect.
+    """
+    program, steps = replay.program, replay.program.steps.copy()
+    own, given = build_network(replay.machine), build_network(platform)
+    links_set = any(key.startswith(("platform.links", "platform.resources")) for key in overridden)
+    staging_set = any(key.startswith("platform.") and "staging" in key for key in overridden)
+    was_pageable = steps["memory"] == HostMemory.PAGEABLE
+    for ends, rows in routes_of(steps).items():
+        route = given.routes.get(_nodes(ends, platform))
+        recorded_route = own.routes.get(_nodes(ends, replay.machine))
+        if route is None or recorded_route is None:
+            continue
+        before, now = own.bandwidth(recorded_route), given.bandwidth(route)
+        gpu = platform.gpus[max(ends)]
+        same_gpu = gpu.kind == replay.machine.gpus[max(ends)].kind
+        if same_gpu and not links_set and 1 / SAME_LINK < now / before < SAME_LINK:
+            is_measured = recorded_rate(replay.recorded.steps[rows], HostMemory.PINNED) > 0
+            before = now = before if is_measured else now
+        size, recorded, pageable = steps["size"][rows], steps["duration"][rows], was_pageable[rows]
+        flowing = np.minimum(size / before, recorded)
+        fixed = np.minimum(recorded - flowing, np.where(pageable, route.latency, np.inf))
+        steps["duration"][rows] = fixed + flowing * (before / now)
+        steps["staging"][rows] = recorded - flowing - fixed
+        rate = gpu.staging_upload if ends[0] == HOST else gpu.staging_download
+        staged = (replay.pinned is False) & ~pageable | staging_set & pageable
+        staged &= (HOST in ends) & (steps["memory"][rows] != HostMemory.MANAGED)
+        steps["staging"][rows[staged]] = size[staged] / (
+            rate or replay.machine.gpus[0].staging_upload
+        )
+    _scale_within_gpus(steps, replay.machine, platform)
+    program = replace(program, steps=steps)
+    if replay.pinned is None:
+        return program
+    return _pinned(program, replay) if replay.pinned else _pageable(program)
+
+
+def _nodes(ends: tuple[int, int], platform: Platform) -> tuple[int, int]:
+    source, destination = (0 if end == HOST else len(platform.hosts) + end for end in ends)
+    return source, destination
+
+
+def _scale_within_gpus(steps: Table, machine: Platform, platform: Platform) -> None:
+    """Memsets and copies within a GPU are bound by its memory, except for a fixed part."""
+    local = np.isin(steps["kind"], (Kind.MEMSET, Kind.COPY)) & (steps["source"] == steps["device"])
+    for number, (before, now) in enumerate(zip(machine.gpus, platform.gpus, strict=False)):
+        if before.memory_bandwidth and now.memory_bandwidth:
+            rows = local & (steps["device"] == number) & (steps["size"] > SMALL_COPY)
+            steps["duration"][rows] *= before.memory_bandwidth / now.memory_bandwidth
+
+
+def _pinned(program: RecordedProgram, replay: Replay) -> RecordedProgram:
+    """Nothing is staged, before, in or after a copy, and an asynchronous upload does not block."""
+    steps, usual = program.steps, min(program.launch_cost, _WARM_LAUNCH)
+    copies = program.of_kind(Kind.COPY) & (steps["memory"] == HostMemory.PAGEABLE)
+    waits = program.of_kind(Kind.BLOCKING_COPY) & np.isin(steps["call"], steps["call"][copies])
+    in_call = np.maximum(steps["launch_time"][copies] - 2 * usual, 0)
+    steps["host_time"][copies] -= in_call
+    steps["launch_time"][copies] -= in_call
+    steps["staging"][copies], steps["memory"][copies] = 0, HostMemory.PINNED
+    steps["delay"][copies | waits] = np.minimum(steps["delay"][copies | waits], usual)
+    # Staging a large copy empties the host's caches, which slows the next steps of its thread.
+    staged = latest_where(copies & (steps["size"] >= _CACHE_SIZE), steps["thread"])
+    issued = np.cumsum(steps["kind"] <= Kind.COPY)
+    cold = (staged >= 0) & (issued - issued[staged] <= 1)
+    steps["host_time"][cold] -= (1 - _WARM_SHARE) * (steps["host_time"] - steps["own_work"])[
+        cold
+    ].clip(0)
+    steps["launch_time"][cold] = np.minimum(_WARM_SHARE * steps["launch_time"], steps["host_time"])[
+        cold
+    ]
+    waits_too = cold & program.of_kind(Kind.SYNCHRONISATION)
+    steps["delay"][waits_too] = np.minimum(steps["delay"][waits_too], usual)
+    role = np.append(roles_of(replay.profile), Role.OTHER)[steps["call"]]
+    for_upload = np.isin(steps["call"], steps["call"][program.uploads])
+    return as_markers(program, waits & for_upload & (role != Role.SYNCHRONOUS_COPY))
+
+
+def _pageable(program: RecordedProgram) -> RecordedProgram:
+    steps = program.steps
+    copies = (program.uploads | program.downloads) & (steps["memory"] == HostMemory.PINNED)
+    steps["memory"][copies] = HostMemory.PAGEABLE
+    blocks = copies & (program.downloads | (steps["size"] > SMALL_COPY)) & (steps["thread"] >= 0)
+    return with_waits(program, Kind.BLOCKING_COPY, np.flatnonzero(blocks), np.flatnonzero(blocks))

@@ -1,0 +1,55 @@
+"""Short names for kernels, whose own run to thousands of characters of C++ templates."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+_LONGEST = 60
+_NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::")
+_FUNCTION = re.compile(r"[^<(]*")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+# One template serves many of PyTorch's operators. These are the arguments that tell which.
+_OPERATION = re.compile(
+    r"\w+Functor\w*|\w+_kernel(_cuda|_impl)?|\w+Impl|\w+Ops?|\w*_functor|launch_\w+"
+)
+_WRAPPER = re.compile(r"[AB]UnaryFunctor|BinaryFunctor|ReduceOp|gpu_\w*kernel\w*|\w*Wrapper\w*")
+_CUTLASS = re.compile(r"(cutlass::)?(Kernel\d?|device_kernel)")
+
+
+def function_name(symbol: str) -> str:
+    """A kernel's name without its namespaces, template arguments and parameters."""
+    if mangled := re.match(r"_Z[NL]?(\d.*)", symbol):
+        rest, name = mangled[1], symbol
+        while length := re.match(r"\d{1,4}", rest):
+            stop = length.end() + int(length[0])
+            name, rest = rest[length.end() : stop], rest[stop:]
+        return name or symbol
+    head = _FUNCTION.findall(_NOISE.sub("", symbol))[0]
+    return str(head.rpartition("::")[2].strip() or symbol)
+
+
+def short_name(symbol: str) -> str:
+    name = function_name(symbol) or "unnamed kernel"
+    arguments = _IDENTIFIER.findall(_NOISE.sub("", symbol[:2000]).partition("<")[2])
+    if _CUTLASS.fullmatch(name):
+        name = next((word for word in arguments if "_" in word or "Gemm" in word), name)
+    else:
+        telling = (w for w in arguments if _OPERATION.fullmatch(w) and not _WRAPPER.fullmatch(w))
+        operation = next(telling, "")
+        name = f"{name}<{operation}>" if operation else name
+    return name if len(name) <= _LONGEST else f"{name[: _LONGEST - 1]}…"
+
+
+def short_names(symbols: Iterable[str]) -> dict[str, str]:
+    """A distinct short name for each symbol. Those that would be the same are numbered."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    counts: Counter[str] = Counter()
+    for symbol in dict.fromkeys(symbols):
+        name = base = short_name(symbol)
+        while name in taken:
+            counts[base] += 1
+            name = f"{base} #{counts[base] + 1}"
+        taken.add(name)
+        names[symbol] = name
+    return names
