@@ -1,6 +1,5 @@
 """How long recorded copies take on a platform, from pageable or pinned memory."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Final
 
@@ -39,15 +38,10 @@ def recorded_rate(copies: Table, memory: HostMemory) -> float:
     return float(large["size"].sum() / seconds) if seconds else 0.0
 
 
-def on_platform(replay: Replay, platform: Platform, overridden: Collection[str]) -> RecordedProgram:
-    """Splits each copy into its staging on the host and its time on the platform's link.
-
-    `overridden` are the keys that the user set for this run, which always take effect.
-    """
+def on_platform(replay: Replay, platform: Platform) -> RecordedProgram:
+    """Splits each copy into its staging on the host and its time on the platform's link."""
     program, steps = replay.program, replay.program.steps.copy()
     own, given = build_network(replay.machine), build_network(platform)
-    links_set = any(key.startswith(("platform.links", "platform.resources")) for key in overridden)
-    staging_set = any(key.startswith("platform.") and "staging" in key for key in overridden)
     was_pageable = steps["memory"] == HostMemory.PAGEABLE
     for ends, rows in routes_of(steps).items():
         route = given.routes.get(_nodes(ends, platform))
@@ -57,7 +51,7 @@ def on_platform(replay: Replay, platform: Platform, overridden: Collection[str])
         before, now = own.bandwidth(recorded_route), given.bandwidth(route)
         gpu = platform.gpus[max(ends)]
         same_gpu = gpu.kind == replay.machine.gpus[max(ends)].kind
-        if same_gpu and not links_set and 1 / SAME_LINK < now / before < SAME_LINK:
+        if same_gpu and not replay.links_are_set and 1 / SAME_LINK < now / before < SAME_LINK:
             is_measured = recorded_rate(replay.recorded.steps[rows], HostMemory.PINNED) > 0
             before = now = before if is_measured else now
         size, recorded, pageable = steps["size"][rows], steps["duration"][rows], was_pageable[rows]
@@ -66,7 +60,7 @@ def on_platform(replay: Replay, platform: Platform, overridden: Collection[str])
         steps["duration"][rows] = fixed + flowing * (before / now)
         steps["staging"][rows] = recorded - flowing - fixed
         rate = gpu.staging_upload if ends[0] == HOST else gpu.staging_download
-        staged = (replay.pinned is False) & ~pageable | staging_set & pageable
+        staged = (replay.pinned is False) & ~pageable | replay.staging_is_set & pageable
         staged &= (HOST in ends) & (steps["memory"][rows] != HostMemory.MANAGED)
         steps["staging"][rows[staged]] = size[staged] / (
             rate or replay.machine.gpus[0].staging_upload

@@ -32,9 +32,9 @@ def replaying(scenario: Scenario, replay: Replay) -> Scenario:
             scenario.place_of("use" if scenario.use.gpus is not None else "platform"),
             "Choose a platform with enough, or remove `platform` to use the profile's own.",
         )
-    program = rewritten(on_platform(replay, platform, scenario.overrides), replay.rewrite)
-    graph = graph_of(replay.profile, with_finite_queue(program), platform)
-    return replace(scenario, replay=replay, graph=graph)
+    program = with_finite_queue(rewritten(on_platform(replay, platform), replay.rewrite))
+    graph = graph_of(replay.profile, program, platform)
+    return replace(scenario, replay=replace(replay, replayed=program), graph=graph)
 
 
 def codelets_of(profile: Profile) -> dict[str, str]:

@@ -42,14 +42,10 @@ def short_name(symbol: str) -> str:
 
 def short_names(symbols: Iterable[str]) -> dict[str, str]:
     """A distinct short name for each symbol. Those that would be the same are numbered."""
-    names: dict[str, str] = {}
-    taken: set[str] = set()
-    counts: Counter[str] = Counter()
-    for symbol in dict.fromkeys(symbols):
-        name = base = short_name(symbol)
-        while name in taken:
-            counts[base] += 1
-            name = f"{base} #{counts[base] + 1}"
-        taken.add(name)
-        names[symbol] = name
+    names = {symbol: short_name(symbol).replace(" #", "#") for symbol in symbols}
+    sharing, seen = Counter(names.values()), Counter[str]()
+    for symbol, name in names.items():
+        if sharing[name] > 1:
+            seen[name] += 1
+            names[symbol] = f"{name} #{seen[name]}"
     return names

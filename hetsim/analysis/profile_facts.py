@@ -1,0 +1,229 @@
+"""What a run of a profile shows in the profile's own terms: kernels, copies, ranges, sources."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hetsim.analysis.idle import idle_causes
+from hetsim.core.profile import HOST, HostMemory, Kind, Table
+from hetsim.core.replay import RecordedProgram, Replay
+from hetsim.core.timeline import Floats, Timeline
+from hetsim.core.units import format_size, format_time
+from hetsim.planning.profiles.graph import codelets_of
+from hetsim.planning.profiles.rewrites import round_trip_copies
+from hetsim.planning.profiles.streams import groups
+
+_MOST_ROWS = 200
+_LARGE_CORRECTION = 0.1  # of the recorded time
+_NOTABLE = 0.02  # of the run's time
+_MOST_SITES = 4
+
+
+@dataclass(frozen=True)
+class KernelCost:
+    name: str
+    full_name: str
+    count: int
+    seconds: float
+    share: float  # of its GPU that it fills, averaged over its time
+
+
+@dataclass(frozen=True)
+class CopyCost:
+    name: str
+    count: int
+    size: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class RangeTime:
+    name: str
+    count: int
+    host_seconds: float  # from entering the range to leaving it
+    gpu_seconds: float  # of the kernels, copies and memsets that were launched within it
+
+
+@dataclass(frozen=True)
+class ProfileFacts:
+    """Each table has its costliest rows first."""
+
+    recorded_s: float
+    overhead_s: float  # how much of that was taken out as the profiler's
+    kernels: tuple[KernelCost, ...]
+    copies: tuple[CopyCost, ...]
+    ranges: tuple[RangeTime, ...]
+    idle: dict[str, float]
+    findings: tuple[str, ...]
+
+
+def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
+    """The timeline's steps are those of `replay.replayed`, row for row."""
+    program = replay.replayed
+    assert program is not None
+    lasted = timeline.steps.end - timeline.steps.start
+    lasted[timeline.copies.step] = timeline.copies.end - timeline.copies.start
+    seconds = np.where(program.steps["kind"] <= Kind.COPY, lasted, 0)
+    return ProfileFacts(
+        recorded_s=replay.recorded_time,
+        overhead_s=replay.recorded_time - replay.corrected_time,
+        kernels=tuple(sorted(_kernels(replay, program, seconds), key=lambda k: -k.seconds))[
+            :_MOST_ROWS
+        ],
+        copies=tuple(sorted(_copies(program, seconds), key=lambda copy: -copy.seconds)),
+        ranges=_ranges(replay, program, timeline, seconds),
+        idle=idle_causes(timeline),
+        findings=(
+            *_about_overhead(replay),
+            *_about_sites(replay, program, timeline, seconds),
+            *_about_migrations(program, seconds),
+        ),
+    )
+
+
+def _kernels(replay: Replay, program: RecordedProgram, seconds: Floats) -> Iterator[KernelCost]:
+    kernels, codelets = np.flatnonzero(program.of_kind(Kind.KERNEL)), codelets_of(replay.profile)
+    for name, group in groups(program.steps["name"][kernels]).items():
+        rows, symbol = kernels[group], replay.profile.names[name]
+        share = np.average(program.steps["share"][rows], weights=seconds[rows] + 1e-15)
+        yield KernelCost(
+            codelets[symbol], symbol, len(rows), float(seconds[rows].sum()), float(share)
+        )
+
+
+def _copies(program: RecordedProgram, seconds: Floats) -> Iterator[CopyCost]:
+    steps, copies = program.steps, program.of_kind(Kind.COPY)
+    from_host, to_host = steps["source"] == HOST, steps["device"] == HOST
+    kinds = {
+        f"{way}, {memory.name.lower()}": chosen & (steps["memory"] == memory)
+        for way, chosen in (("upload", from_host & ~to_host), ("download", to_host & ~from_host))
+        for memory in HostMemory
+    }
+    kinds["within the host"] = from_host & to_host
+    kinds["within a GPU"] = ~from_host & (steps["source"] == steps["device"])
+    kinds["between GPUs"] = ~from_host & ~to_host & (steps["source"] != steps["device"])
+    for name, chosen in kinds.items():
+        if len(rows := np.flatnonzero(copies & chosen)):
+            yield CopyCost(
+                name, len(rows), int(steps["size"][rows].sum()), float(seconds[rows].sum())
+            )
+
+
+def _ranges(
+    replay: Replay, program: RecordedProgram, timeline: Timeline, seconds: Floats
+) -> tuple[RangeTime, ...]:
+    """A range moves with the steps around it. Its GPU time includes that of the threads which
+    its own thread waits for, such as PyTorch's backward pass.
+    """
+    steps, ranges = program.steps, _outermost(replay.profile.ranges)
+    issued = np.append(replay.profile.calls["start"], -1)[steps["call"]]
+    on_host, on_gpu = np.zeros(len(ranges)), np.zeros(len(ranges))
+    thread = _acting_for(program)
+    for number, own in groups(ranges["thread"]).items():
+        bounds = np.stack([ranges["start"][own], ranges["end"][own]])
+        rows = np.flatnonzero((thread == number) | (steps["thread"] == number))
+        known = rows[(steps["submitted"][rows] > 0) & (steps["thread"][rows] == number)]
+        waits = known[steps["kind"][known] >= Kind.SYNCHRONISATION]
+        before = [[0.0], steps["submitted"][known], steps["end"][waits], [replay.recorded_time]]
+        after = [
+            [0.0],
+            timeline.steps.submitted[known],
+            timeline.steps.end[waits],
+            [timeline.completion],
+        ]
+        moved = np.interp(bounds, np.sort(np.concatenate(before)), np.sort(np.concatenate(after)))
+        on_host[own] = moved[1] - moved[0]
+        rows = rows[np.argsort(issued[rows], kind="stable")]
+        total = np.append(0, np.cumsum(seconds[rows]))[np.searchsorted(issued[rows], bounds)]
+        on_gpu[own] = total[1] - total[0]
+    found = (
+        RangeTime(
+            replay.profile.names[name],
+            len(own),
+            float(on_host[own].sum()),
+            float(on_gpu[own].sum()),
+        )
+        for name, own in groups(ranges["name"]).items()
+    )
+    return tuple(sorted(found, key=lambda r: -max(r.host_seconds, r.gpu_seconds)))[:_MOST_ROWS]
+
+
+def _outermost(ranges: Table) -> Table:
+    """Leaves out a range that lies within another of its name, which would count its time twice."""
+    kept = np.ones(len(ranges), bool)
+    for own in groups(ranges["name"].astype(np.int64) * 2**20 + ranges["thread"]).values():
+        kept[own[1:]] = ranges["end"][own[1:]] > np.maximum.accumulate(ranges["end"][own])[:-1]
+    return ranges[kept]
+
+
+def _acting_for(program: RecordedProgram) -> np.ndarray:
+    """By step: its thread or, for one that was started by another's hand-over, that other."""
+    steps, edges = program.steps, program.edges
+    owner = np.arange(len(program.threads))
+    handed = edges[steps["kind"][edges[:, 0]] == Kind.THREAD]
+    seen: set[int] = set()
+    for waiter, giver in steps["thread"][handed[np.argsort(handed[:, 0])]].tolist():
+        seen.add(giver)
+        if waiter not in seen:
+            owner[waiter] = owner[giver]
+            seen.add(waiter)
+    return owner[steps["thread"]]  # type: ignore[no-any-return]
+
+
+def _about_overhead(replay: Replay) -> Iterator[str]:
+    recorded = replay.recorded_time
+    overhead = recorded - replay.corrected_time
+    if overhead > _LARGE_CORRECTION * recorded and not replay.settled:
+        yield (
+            f"Of the {format_time(recorded)} recorded, {format_time(overhead)} is taken for the "
+            "profiler's own cost, which is only an estimate. Time the same range without a "
+            "profiler, and give that as `unprofiled`: --set workload.unprofiled=TIME."
+        )
+
+
+def _about_sites(
+    replay: Replay, program: RecordedProgram, timeline: Timeline, seconds: Floats
+) -> Iterator[str]:
+    """OpenACC's tables name the variable and the line of each copy, and the line of each wait."""
+    steps, trips = program.steps, round_trip_copies(program)
+    site = np.append(replay.profile.calls["site"], -1)[steps["call"]]
+    held = timeline.steps.end - timeline.steps.submitted
+    found: list[tuple[float, str]] = []
+    for way, chosen in (("uploaded", program.uploads), ("downloaded", program.downloads)):
+        for number, rows in groups(np.where(chosen, site, -1)).items():
+            if number < 0:
+                continue
+            file, line, variable = replay.profile.sites[number]
+            cost = float((seconds + steps["launch_time"])[rows].sum()) if len(rows) else 0.0
+            text = (
+                f"{variable or 'Data'} is {way} {_times(len(rows))} at {file}:{line}: "
+                f"{format_size(int(steps['size'][rows].sum()))} in {format_time(cost)}."
+            )
+            if trips[rows].any():
+                text += " It seems to go down and come up again, which a data region would save."
+            found.append((cost, text))
+    waits = np.where(program.of_kind(Kind.SYNCHRONISATION), site, -1)
+    for number, rows in groups(waits).items():
+        if number >= 0 and len(rows) > 1:
+            file, line, _ = replay.profile.sites[number]
+            cost = float(held[rows].sum())
+            text = f"The host waits {_times(len(rows))} at {file}:{line}, for {format_time(cost)}."
+            found.append((cost, f"{text} An async clause would let it go on."))
+    for cost, text in sorted(found, reverse=True)[:_MOST_SITES]:
+        if cost >= _NOTABLE * timeline.completion:
+            yield text
+
+
+def _about_migrations(program: RecordedProgram, seconds: Floats) -> Iterator[str]:
+    migrations = program.of_kind(Kind.COPY) & (program.steps["memory"] == HostMemory.MANAGED)
+    if migrations.any():
+        yield (
+            f"Unified memory migrates {format_size(int(program.steps['size'][migrations].sum()))} "
+            f"in {migrations.sum():,} pieces, which take {format_time(seconds[migrations].sum())} "
+            "on the link. The page faults between them replay as recorded, whatever is changed."
+        )
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
