@@ -13,7 +13,10 @@ from hetsim.formats.source import is_file
 _PATH_KEYS = ("platform", "platform.models", "workload.trace")
 
 ScenarioArgument = Annotated[
-    str, typer.Argument(metavar="SCENARIO", help="A scenario file, or a bundled scenario's name.")
+    str,
+    typer.Argument(
+        metavar="SCENARIO", help="A scenario file, a bundled scenario's name, or a profile."
+    ),
 ]
 ReportOption = Annotated[
     Path | None,
@@ -43,7 +46,11 @@ def load(scenario: str, changes: list[str] | None = None) -> Scenario:
     from hetsim.formats.loading import load_scenario
 
     loaded = load_scenario(scenario, parse_changes(changes))
-    if "trace" in loaded.workload:
+    if loaded.replay:
+        from hetsim.formats.profiles.totals import describe_replay
+
+        say(f"{Path(loaded.workload['trace']).name}: {describe_replay(loaded.replay)}")
+    elif "trace" in loaded.workload:
         from hetsim.formats.totals import totals_of
 
         say(f"{loaded.workload['trace']}: {totals_of(loaded.graph)}")

@@ -18,6 +18,7 @@ from hetsim.cli.loading import (
 )
 from hetsim.cli.output import progress, say
 from hetsim.formats.atomic import check_writable
+from hetsim.formats.profiles.detection import stem
 
 
 def run(
@@ -49,19 +50,20 @@ def run(
         typer.Option(metavar="FILE", help="Export timelines: .json (Perfetto), .paje or .csv."),
     ] = None,
 ) -> None:
-    """Simulate a scenario under each of its schedulers.
+    """Simulate a scenario under each of its schedulers, or predict the fixes for a profile.
 
     Prints a table, and writes one HTML report that works offline.
 
     \b
     Examples:
       hetsim run cholesky
+      hetsim run trace.json --set workload.range=step
       hetsim run mine.yaml -o mine.html --profile
       hetsim run cholesky --set workload.tiles=30 --set use.gpus=0 --json --no-report
     """
     from hetsim.study.run import noting_warnings, run_scenario
 
-    report = None if no_report else output or Path(f"{Path(scenario).stem}.html")
+    report = None if no_report else output or Path(f"{stem(scenario)}.html")
     notes: list[str] = []
     with noting_warnings(notes):
         loaded = load(scenario, changes)
@@ -76,7 +78,8 @@ def run(
     assumed = {} if offload_speedup is None else {"offload_speedup": offload_speedup}
     with progress() as update:
         result = run_scenario(loaded, what_if=what_if, progress=update, **assumed)
-    result = replace(result, warnings=(*notes, *result.warnings))
+    hint = "Run with --what-if to rank changes by the time that they save."
+    result = replace(result, warnings=(*notes, *result.warnings), what_if_hint=hint)
     if as_json:
         print(json.dumps(result.summary()), flush=True)
     if profile or not as_json:

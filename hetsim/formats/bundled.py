@@ -9,7 +9,7 @@ from hetsim.formats.source import is_file
 
 Kind = Literal["platforms", "traces", "scenarios"]
 
-_SUFFIXES = (".yaml", ".json", ".dot", ".xml", ".stg", ".rec")
+_SUFFIXES = (".yaml", ".json", ".dot", ".xml", ".stg", ".rec", ".sqlite")
 
 
 def bundled(kind: Kind) -> dict[str, Path]:

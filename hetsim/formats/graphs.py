@@ -8,6 +8,7 @@ from hetsim.core.dependencies import topological_order
 from hetsim.core.errors import InputError, Place
 from hetsim.core.graph import TaskGraph
 from hetsim.formats.document.node import Node, read_document
+from hetsim.formats.native.graph_entries import GraphFile
 from hetsim.formats.source import read_bytes
 
 _HEAD = 2**18  # bytes, enough to get past any opening comments
@@ -51,11 +52,15 @@ def document_graph(document: Node) -> TaskGraph:
         from hetsim.formats.workflows.wfformat import wfformat_graph
 
         return _checked(wfformat_graph(document))
-    if not isinstance(document.value, dict):
+    is_other_json = ".json" in document.file.lower() and isinstance(document.value, dict)
+    is_other_json = is_other_json and document.value.keys().isdisjoint(GraphFile.__struct_fields__)
+    if is_other_json or not isinstance(document.value, dict):
         raise document.error(
-            "this file is empty" if document.value is None else "this is not a task graph",
+            "this file is empty"
+            if document.value is None
+            else "this is not a task graph or a profile",
             "hetsim reads its own YAML or JSON (with `data` and `tasks`), WfFormat, DAX, DOT, STG "
-            "and StarPU's tasks.rec.",
+            "and StarPU's tasks.rec, and profiles of PyTorch (with `traceEvents`) and Nsight Systems.",
         )
     from hetsim.formats.native.graph_file import graph_from
 

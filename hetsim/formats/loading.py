@@ -13,14 +13,28 @@ from hetsim.apps import APPS, build_app, find_app
 from hetsim.core.errors import listing
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
+from hetsim.core.replay import Replay
 from hetsim.core.scenario import Scenario
-from hetsim.formats.bundled import find
-from hetsim.formats.document.fields import Integer, Name, Real, Scalar, Switch, Text, parse_choice
+from hetsim.core.speedups import by_codelet
+from hetsim.formats.bundled import bundled, find
+from hetsim.formats.document.fields import (
+    Count,
+    Integer,
+    Name,
+    Real,
+    Scalar,
+    Switch,
+    Text,
+    Time,
+    parse_choice,
+)
 from hetsim.formats.document.node import Node, read_document
 from hetsim.formats.document.overrides import overridden
 from hetsim.formats.document.validation import Entry, scalars, unknown_key, validate
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario, scenario_from
+from hetsim.formats.profiles.detection import is_profile, stem
+from hetsim.formats.source import is_file
 
 _PLATFORM = "platform."
 _FIELD_TYPES: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
@@ -28,14 +42,34 @@ _FIELD_TYPES |= {plain | None: field | None for plain, field in _FIELD_TYPES.ite
 _DURATIONS = Scalar(
     "models or trace", lambda word: parse_choice(word, "source", ("models", "trace"))
 )
+_OVERHEAD = Scalar(
+    "estimate or keep", lambda word: parse_choice(word, "choice", ("estimate", "keep"))
+)
+_PROFILE_KEYS = ("range", "profiler_overhead", "unprofiled", "rewrite")
 _APP = Scalar("an app's name", lambda name: name.strip().casefold())
 
 
+class RewriteEntry(Entry, kw_only=True):
+    """A profile's program, as if it had been changed in these ways."""
+
+    overlap_copies: Switch | None = None
+    streams: Count | None = None
+    graphs: Switch | None = None
+    drop_waits: Switch | None = None
+    keep_resident: Switch | None = None
+
+
 class TraceEntry(Entry, kw_only=True):
-    """A graph file or a bundled trace. A StarPU trace's `durations` are `models` or `trace`."""
+    """A graph file, a profile or a bundled trace. `durations` is for a StarPU trace, and the
+    other keys are for a profile.
+    """
 
     trace: Name
     durations: Annotated[str, _DURATIONS] | None = None
+    range: Text | None = None
+    profiler_overhead: Annotated[str, _OVERHEAD] | None = None
+    unprofiled: Time | None = None
+    rewrite: RewriteEntry | None = None
 
 
 def load_scenario(path_or_name: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
@@ -48,7 +82,14 @@ def load_scenario(path_or_name: str | Path, overrides: Mapping[str, Any] | None 
 
 
 def scenario_document(path_or_name: str | Path) -> Node:
-    return read_document(find("scenarios", str(path_or_name), Path(path_or_name)))
+    """A profile stands for the scenario that replays it, on the machine that it describes."""
+    path = Path(path_or_name)
+    if not is_file(path) and is_profile(trace := bundled("traces").get(str(path_or_name), path)):
+        path = trace
+    path = find("scenarios", str(path_or_name), path)
+    if not is_profile(path):
+        return read_document(path)
+    return Node({"name": stem(path), "workload": {"trace": f"./{path.name}"}}, str(path))
 
 
 def build_scenario(
@@ -59,12 +100,44 @@ def build_scenario(
     document = overridden(document, {k: v for k, v in changes if not k.startswith(_PLATFORM)})
     check_scenario(document)
     to_platform = {k.removeprefix(_PLATFORM): v for k, v in changes if k.startswith(_PLATFORM)}
-    platform = platform_from(overridden(platform_document(document), to_platform))
-    options: dict[str, Any] = {}
+    platform = platform_from(overridden(platform_document(document), to_platform, _PLATFORM))
+    options = {} if graph is not None else workload_options(document["workload"])
+    replay = _replay(document["workload"]) if graph is None else None
     if graph is None:
-        graph, options = load_workload(document["workload"]), workload_options(document["workload"])
+        graph = TaskGraph() if replay else load_workload(document["workload"])
     scenario = scenario_from(document, platform, graph)
-    return replace(scenario, workload=options, overrides=dict(changes))
+    scenario = replace(scenario, workload=options, overrides=dict(changes))
+    if replay:
+        from hetsim.formats.profiles.workload import with_replay
+
+        scenario = with_replay(scenario, replay, document)
+    return replace(scenario, speedups=_speedups(scenario)) if scenario.speedups else scenario
+
+
+def _speedups(scenario: Scenario) -> dict[str, float]:
+    """A profile's kernel also answers to its full name, and to its function's."""
+    from hetsim.planning.profiles.kernel_names import function_name
+
+    names = {kernel.codelet: [kernel.codelet] for kernel in scenario.graph.steps.kernels}
+    for kernel in scenario.graph.steps.kernels:
+        if kernel.recording and len(names[kernel.codelet]) == 1:
+            names[kernel.codelet] += [
+                kernel.recording.symbol,
+                function_name(kernel.recording.symbol),
+            ]
+    return by_codelet(scenario.speedups, names)
+
+
+def is_profile_workload(workload: Node) -> bool:
+    return isinstance(workload["trace"].value, str) and is_profile(workload_path(workload))
+
+
+def _replay(workload: Node) -> Replay | None:
+    if not is_profile_workload(workload):
+        return None
+    from hetsim.formats.profiles.workload import read_replay
+
+    return read_replay(workload_path(workload), workload, workload_options(workload))
 
 
 def load_platform(path_or_name: str | Path) -> Platform:
@@ -74,6 +147,14 @@ def load_platform(path_or_name: str | Path) -> Platform:
 
 def platform_document(scenario: Node) -> Node:
     node = scenario["platform"]
+    if node.value is None:
+        replay = _replay(scenario["workload"])
+        if replay is None:
+            fix = "Add `platform`: a bundled name such as h100, a file's path, or a mapping."
+            raise scenario.error("the file lacks the key 'platform'", fix)
+        from hetsim.formats.profiles.machine import machine_entry
+
+        return Node(machine_entry(replay.machine), replay.profile.file)
     if isinstance(node.value, dict):
         return node
     return read_document(find("platforms", node.value, node.path(node.value), node.place))
@@ -87,7 +168,13 @@ def workload_path(workload: Node) -> Path:
 
 def load_workload(workload: Node) -> TaskGraph:
     options = workload_options(workload)
+    if is_profile_workload(workload):
+        document = Node({"workload": workload.value}, workload.file)
+        return build_scenario(document).graph
     if "trace" in options:
+        for key in options.keys() & _PROFILE_KEYS:
+            problem = f"`{key}` is for a profile, and '{options['trace']}' is not one"
+            raise workload[key].error(problem, "Remove it, or give a PyTorch or Nsight profile.")
         from hetsim.formats.graphs import read_graph
 
         return read_graph(workload_path(workload), options.get("durations", "models"))
@@ -110,6 +197,8 @@ def workload_options(workload: Node) -> dict[str, Any]:
         with workload["app"].blamed():
             entry = app_entry(find_app(str(workload["app"].value)))
     checked = msgspec.structs.asdict(validate(workload, entry)) | scalars(workload, entry)
+    if checked.get("rewrite") is not None:
+        checked["rewrite"] = scalars(workload["rewrite"], RewriteEntry)
     return {key: checked[key] for key in workload.value if checked[key] is not None}
 
 

@@ -10,6 +10,7 @@ from hetsim.formats.bundled import bundled
 from hetsim.formats.document.node import read_document
 from hetsim.formats.graphs import text_format
 from hetsim.formats.loading import load_platform
+from hetsim.formats.profiles.detection import is_profile
 from hetsim.schedulers import available
 
 
@@ -31,6 +32,8 @@ def _platform(path: Path) -> str:
 
 
 def _description(path: Path) -> str:
+    if is_profile(path):
+        return "A profile of a real program."
     if kind := text_format(path):
         return "A recorded StarPU run." if kind == "StarPU" else f"A graph in {kind}."
     return str(read_document(path)["description"].value or "")

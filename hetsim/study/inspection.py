@@ -12,10 +12,17 @@ from hetsim.core.units import format_bandwidth, format_size, format_time
 from hetsim.formats.bundled import bundled
 from hetsim.formats.document.node import read_document
 from hetsim.formats.graphs import document_graph, read_graph, text_format
-from hetsim.formats.loading import build_scenario, load_workload
+from hetsim.formats.loading import (
+    build_scenario,
+    is_profile_workload,
+    load_workload,
+    scenario_document,
+)
 from hetsim.formats.native.models_file import models_from
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario
+from hetsim.formats.profiles.detection import is_profile
+from hetsim.formats.profiles.totals import describe_replay
 from hetsim.formats.source import is_file
 from hetsim.formats.totals import totals_of
 
@@ -25,7 +32,7 @@ Contents = Scenario | Platform | TaskGraph | ModelSet
 def read_any(path_or_name: str, *, workload_only: bool = False) -> Contents:
     """A file, or whatever is bundled under that name. Its content says which kind it is.
 
-    With `workload_only` a scenario gives its graph, and its platform is not read.
+    With `workload_only` a scenario gives its graph, and only a profile's platform is read.
     """
     path = Path(path_or_name)
     if not is_file(path):
@@ -34,13 +41,17 @@ def read_any(path_or_name: str, *, workload_only: bool = False) -> Contents:
             problem = "there is no such file, and nothing is bundled by that name"
             raise InputError(problem, Place(path_or_name), suggest(path_or_name, sorted(known)))
         path = known[path_or_name.casefold()]
+    if is_profile(path):
+        return _contents(build_scenario(scenario_document(path)), workload_only)
     if text_format(path):
         return read_graph(path)
     document = read_document(path)
     keys = {str(part.key).casefold() for part in document}
     if keys & {"workload", "platform", "schedulers"}:
         check_scenario(document)
-        return load_workload(document["workload"]) if workload_only else build_scenario(document)
+        if workload_only and not is_profile_workload(document["workload"]):
+            return load_workload(document["workload"])
+        return _contents(build_scenario(document), workload_only)
     if keys & {"cpus", "gpus", "links"}:
         return platform_from(document)
     if "models" in keys:
@@ -51,8 +62,13 @@ def read_any(path_or_name: str, *, workload_only: bool = False) -> Contents:
         "this file is empty" if document.value is None else "this is no file that hetsim reads",
         Place(str(path), 1),
         "A scenario has `workload`, a platform has `cpus`, a graph has `tasks` and a models file "
-        "has `models`. Graphs may also be WfFormat, DAX, DOT, STG or StarPU's tasks.rec.",
+        "has `models`. Graphs may also be WfFormat, DAX, DOT, STG or StarPU's tasks.rec, and "
+        "profiles PyTorch's JSON or Nsight Systems' SQLite.",
     )
+
+
+def _contents(scenario: Scenario, workload_only: bool) -> Contents:
+    return scenario.graph if workload_only else scenario
 
 
 def describe(contents: Contents) -> list[str]:
@@ -65,7 +81,7 @@ def describe(contents: Contents) -> list[str]:
     schedulers = ", ".join(choice.label or choice.name for choice in contents.schedulers)
     return [
         f"scenario {contents.name}: {schedulers}",
-        *describe(contents.graph),
+        *([describe_replay(contents.replay)] if contents.replay else describe(contents.graph)),
         *describe(contents.platform.using(contents.use)),
     ]
 

@@ -45,7 +45,7 @@ _HOW = {
         "DataLoader(..., pin_memory=True), or tensor.pin_memory() once for a buffer that is reused",
         "make host arrays with cupyx.empty_pinned, and copy with gpu.set(host), gpu.get(out=host)",
         "cudaMallocHost in place of malloc, or cudaHostRegister on a buffer that exists",
-        "compile with -gpu=mem:separate:pinnedalloc (-gpu=pinned before NVIDIA HPC SDK 24.5)",
+        "compile with -gpu=mem:separate:pinnedalloc (-gpu=pinned with older NVIDIA compilers)",
     ),
     "overlap_copies": (
         "under torch.cuda.stream(side), x = pinned.to('cuda', non_blocking=True); then "

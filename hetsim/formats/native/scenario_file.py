@@ -70,7 +70,7 @@ class ScenarioFile(FileEntry, kw_only=True):
 
     name: Name | None = None
     description: Text | None = None
-    platform: str | dict[str, Any]
+    platform: str | dict[str, Any] | None = None  # only a profile can do without
     use: UseEntry | None = None
     runtime: RuntimeEntry = None
     workload: dict[str, Any]
@@ -95,6 +95,13 @@ class _SchedulerEntry(Entry, kw_only=True, forbid_unknown_fields=False):
 
 def check_scenario(document: Node) -> None:
     check_format(document)
+    keys = document.value if isinstance(document.value, dict) else {}
+    if ".json" in document.file.lower() and keys.keys().isdisjoint({"workload", "platform"}):
+        raise document.error(
+            "this JSON file is neither a scenario, which has `workload`, nor a PyTorch profile, "
+            "which has `traceEvents`",
+            "Save a profile with export_chrome_trace. A graph goes under `workload: {trace: FILE}`.",
+        )
     validate_file(document, ScenarioFile)
 
 

@@ -26,5 +26,10 @@ def profile_format(path: str | Path) -> str:
     return "json" if _CHROME_TRACE.match(text) else ""
 
 
+def stem(path: str | Path) -> str:
+    """A file's name without its suffix, and without a .gz after that."""
+    return Path(Path(path).name.removesuffix(".gz")).stem
+
+
 def is_profile(path: str | Path) -> bool:
     return bool(profile_format(path))

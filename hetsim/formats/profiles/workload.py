@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from hetsim.core.errors import HetsimWarning, warn
-from hetsim.core.profile import Kind, Profile
+from hetsim.core.profile import HostMemory, Kind, Profile
 from hetsim.core.replay import MAX_STREAMS, Replay, Rewrite
+from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.units import format_time
 from hetsim.formats.document.node import Node
 from hetsim.formats.profiles.machine import machine_of
 from hetsim.formats.profiles.reading import read_profile
 from hetsim.planning.profiles.dependencies import recorded_program
+from hetsim.planning.profiles.graph import replaying
 from hetsim.planning.profiles.host_time import with_host_time_divided
 from hetsim.planning.profiles.overhead import corrected, length_of, settled
 from hetsim.planning.profiles.sharing import collectives
@@ -34,12 +36,41 @@ def read_replay(path: Path, workload: Node, options: dict[str, Any]) -> Replay:
         raise workload["rewrite"]["streams"].error(
             f"`streams` cannot be {rewrite.streams}", f"Give 1 to {MAX_STREAMS}."
         )
+    if "durations" in options:
+        raise workload["durations"].error("`durations` is for a StarPU trace", "Remove it.")
     profile = read_profile(path)
     with workload["range"].blamed():
         replay, notes = _replay(profile, options.get("range", ""), keep, unprofiled)
     for note in notes:
         warn(note)
     return replace(replay, rewrite=rewrite)
+
+
+def with_replay(scenario: Scenario, replay: Replay, document: Node) -> Scenario:
+    """Completes a scenario that was read from `document` with an empty graph."""
+    rules, steps = scenario.data, replay.program.steps
+    has_policies = rules.policy or rules.regions or rules.policy_of or rules.pinned_of
+    for key in ("runtime", "estimate_error"):
+        if document[key].value is not None:
+            warn(f"`{key}` has no effect on a profile, which uses no task runtime")
+    if has_policies:
+        warn("of `data`, only `pinned` has an effect on a profile; `rewrite` changes its copies")
+    if document["schedulers"].value is None:
+        scenario = replace(scenario, schedulers=(SchedulerChoice("eager", label="replay"),))
+    elif len(scenario.schedulers) > 1:
+        warn("every scheduler gives the same run, since a profile is its own schedule")
+    pinned = None if document["data"]["pinned"].value is None else rules.pinned
+    if pinned is None:
+        was_pinned = not (steps["memory"] == HostMemory.PAGEABLE).any()
+        scenario = replace(scenario, data=replace(rules, pinned=was_pinned))
+    changed = [key for key in scenario.overrides if key.startswith("platform.")]
+    replay = replace(
+        replay,
+        pinned=pinned,
+        links_are_set=any(key.split(".")[1] in ("links", "resources") for key in changed),
+        staging_is_set=any("staging" in key for key in changed),
+    )
+    return replaying(scenario, replay)
 
 
 @lru_cache(maxsize=2)

@@ -1,0 +1,19 @@
+"""A profile's totals, in one line."""
+
+from hetsim.core.profile import Kind
+from hetsim.core.replay import Replay
+from hetsim.core.units import format_size, format_time
+
+
+def describe_replay(replay: Replay) -> str:
+    program, profile = replay.recorded, replay.profile
+    copies = program.steps["size"][program.of_kind(Kind.COPY)]
+    gpus = ", ".join(gpu.product or "an unnamed GPU" for gpu in profile.gpus)
+    text = (
+        f"{profile.tool} profile on {gpus}; {program.of_kind(Kind.KERNEL).sum():,} kernels, "
+        f"{len(copies):,} copies of {format_size(int(copies.sum()))}; "
+        f"{format_time(replay.recorded_time)} as recorded"
+    )
+    if replay.corrected_time != replay.recorded_time:
+        text += f", {format_time(replay.corrected_time)} without the profiler"
+    return text

@@ -1,0 +1,59 @@
+"""A profile as it was recorded, as a result like any other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetsim.analysis.profile_facts import facts_of
+from hetsim.analysis.result import Result
+from hetsim.analysis.run import Run
+from hetsim.core.profile import Table
+from hetsim.core.program import Action
+from hetsim.core.timeline import Timeline
+from hetsim.formats.loading import load_scenario
+from hetsim.planning.profiles.copies import on_platform
+from hetsim.planning.profiles.graph import graph_of
+from hetsim.study.inputs import result_of
+from hetsim.study.run import noting_warnings
+from hetsim.study.simulate import simulate
+
+
+def recorded_result(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Result:
+    """A replay gives the timeline its shape, and then every time in it is the profile's own."""
+    notes: list[str] = []
+    with noting_warnings(notes):
+        scenario = load_scenario(path, {"workload.profiler_overhead": "keep", **(overrides or {})})
+        assert scenario.replay is not None
+        replay = scenario.replay
+        program = on_platform(replay, scenario.platform)
+        replay = replace(replay, replayed=program)
+        graph = graph_of(replay.profile, program, scenario.platform)
+        scenario = replace(scenario, graph=graph, replay=replay, overrides=dict(overrides or {}))
+        timeline = _as_recorded(simulate(scenario, scenario.schedulers[0]), program.steps)
+    return result_of(scenario, [Run(timeline, facts=facts_of(replay, timeline))], notes)
+
+
+def _as_recorded(timeline: Timeline, recorded: Table) -> Timeline:
+    start, end = recorded["start"].copy(), recorded["end"].copy()
+    steps = replace(
+        timeline.steps,
+        submitted=recorded["submitted"].copy(),
+        **dict.fromkeys(("ready", "taken", "fetched", "start"), start),
+        **dict.fromkeys(("end", "released"), end),
+    )
+    order = np.argsort(end[timeline.copies.step], kind="stable")
+    copies = replace(timeline.copies, **{k: v[order] for k, v in vars(timeline.copies).items()})
+    copies = replace(
+        copies, requested=start[copies.step], start=start[copies.step], end=end[copies.step]
+    )
+    return replace(
+        timeline,
+        scheduler="recorded",
+        steps=steps,
+        copies=copies,
+        makespan=float(end[steps.action == Action.TASK].max(initial=0)),
+        completion=float(end.max()),
+    )
