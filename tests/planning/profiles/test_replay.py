@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from hetsim.analysis.checker import check
+from hetsim.analysis.checker import check_schedule
 from tests.profile_files import Recording, microseconds, run_of
 
 MB = 10**6
@@ -267,5 +267,5 @@ def test_random_programs_replay_as_recorded_and_legally_under_any_rewrite(saved,
         changes = {"data": {"pinned": dice.random() < 0.5}, "speedups": dice.choice([0.5, 3])}
         result = run_of(path, changes, rewrite=rewrite, profiler_overhead="estimate")
         timeline = result.best.timeline
-        assert check(timeline) == []
+        assert check_schedule(timeline) == []
         assert timeline.tasks_on()["gpu"] == sum(a[0] == "kernel" for a in recording.activities)
