@@ -15,7 +15,6 @@ from hetsim.analysis.columns import (
     totals,
 )
 from hetsim.analysis.events import Events
-from hetsim.analysis.host_threads import host_times
 from hetsim.analysis.pools import Pool
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -72,7 +71,7 @@ def chain(timeline: Timeline, pools: list[Pool]) -> Chain:
         is_locked_out=(events.ready_at > steps.ready)[path[is_kernel]],
         copies=spans(is_copy, 2 * count, timeline.copies.start),
         holds_up_others=_holds_up_others(timeline, path[is_copy] - 2 * count, next_event[is_copy]),
-        host_work=spans(path // count == 1, count, steps.submitted - host_times(timeline)),
+        host_work=spans(path // count == 1, count, steps.submitted - steps.host_time),
         gaps=float((begin - since).sum()),
     )
 

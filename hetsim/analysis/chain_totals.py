@@ -7,7 +7,7 @@ import numpy as np
 from hetsim.analysis.chain import Chain, Spans, chain
 from hetsim.analysis.columns import gpu_nodes, inputs_ready, route_numbers, step_nodes, totals
 from hetsim.analysis.copy_causes import copy_times
-from hetsim.analysis.host_threads import in_streams, launch_times
+from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
 from hetsim.analysis.pools import pools
 from hetsim.analysis.waits import Waits, needless_waits
@@ -43,7 +43,7 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     on_gpu = gpu_nodes(timeline)[step_nodes(timeline)[path.kernels.index]]
     times = copy_times(timeline, path)
     needed = ~times.for_room & ~times.needless
-    launching = np.minimum(launch_times(timeline)[path.host_work.index], path.host_work.seconds)
+    launching = np.minimum(timeline.steps.launch_time[path.host_work.index], path.host_work.seconds)
     observed = {
         "gpu": kernels[on_gpu].sum(),
         "cpu": kernels[~on_gpu].sum(),
@@ -86,7 +86,7 @@ def _kernel_savings(timeline: Timeline, path: Chain) -> Floats:
     tasks, seconds = path.kernels.index, path.kernels.seconds
     launch = np.zeros((len(timeline.classes), len(timeline.nodes)))
     for number, task_class in enumerate(timeline.classes):
-        launch[number] = getattr(task_class, "launch", ()) or 0.0
+        launch[number] = task_class.launch or 0.0
     launching = launch[timeline.steps.task_class[tasks], step_nodes(timeline)[tasks]]
     return np.clip(seconds - launching, 0.0, seconds * _RELIEVED)
 

@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from hetsim.analysis.provenance import Access, Provenance, accesses_by_datum, turn_of
+from hetsim.analysis.stream_checker import stream_violations
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import COMMUTE, Action, Task
 from hetsim.core.timeline import Timeline
@@ -20,7 +21,7 @@ _STAGES = ("submitted", "ready", "taken", "fetched", "start", "end", "released")
 
 @dataclass(frozen=True)
 class Violation:
-    kind: str  # times, program, dependency, overlap, validity, capacity or bandwidth
+    kind: str  # times, program, dependency, overlap, stream, validity, capacity or bandwidth
     message: str
 
 
@@ -40,6 +41,7 @@ def check_schedule(
         ("dependency", _listed_dependencies(timeline, slack)),
         ("dependency", _implied_dependencies(timeline, slack) if inferred else ()),
         ("overlap", _overlaps(timeline, slack)),
+        ("stream", stream_violations(timeline)),
         ("validity", provenance.faults(in_program_order=inferred)),
         ("capacity", _capacity(timeline)),
         ("bandwidth", _bandwidth(timeline, slack) if modelled_links else ()),
@@ -163,7 +165,10 @@ def _bandwidth(timeline: Timeline, slack: float) -> Iterator[str]:
     columns = (copies.source, copies.destination, copies.size, copies.start, copies.end)
     rows = zip(*(column.tolist() for column in columns), strict=True)
     for copy, (source, destination, size, start, end) in enumerate(rows):
-        route = network.routes.get((source, destination))
+        route, step = network.routes.get((source, destination)), copies.step[copy]
+        is_plain = step >= 0 and timeline.steps.action[step] == Action.COPY
+        if is_plain and (route is None or timeline.steps.duration[step] > 0):
+            continue  # it stays within one memory, or lasts as long as the program states
         if route is None:
             yield f"copy {copy} goes between memories that no route joins"
             continue

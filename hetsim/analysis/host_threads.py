@@ -4,39 +4,23 @@ import numpy as np
 
 from hetsim.analysis.columns import Flags, last_where, previous_with_key
 from hetsim.core.program import Action
-from hetsim.core.timeline import Floats, Ints, Timeline
-
-
-def threads(timeline: Timeline) -> Ints:
-    return getattr(timeline.steps, "thread", np.zeros(len(timeline.steps.action), np.int64))
-
-
-def host_times(timeline: Timeline) -> Floats:
-    return getattr(timeline.steps, "host_time", np.zeros(len(timeline.steps.action)))
-
-
-def launch_times(timeline: Timeline) -> Floats:
-    return getattr(timeline.steps, "launch_time", np.zeros(len(timeline.steps.action)))
-
-
-def streams(timeline: Timeline) -> Ints:
-    return getattr(timeline.steps, "stream", np.full(len(timeline.steps.action), -1))
+from hetsim.core.timeline import Ints, Timeline
 
 
 def in_streams(timeline: Timeline) -> Flags:
-    return streams(timeline) >= 0
+    return timeline.steps.stream >= 0
 
 
 def previous_steps(timeline: Timeline) -> Ints:
     """For each step, the one that its thread submitted before it, or -1."""
-    return previous_with_key(threads(timeline))
+    return previous_with_key(timeline.steps.thread)
 
 
 def stops(timeline: Timeline, previous: Ints) -> Ints:
     """For each step, the one whose end its thread waited for just before submitting it, or -1."""
     steps = timeline.steps
     submitted, released = steps.submitted, steps.released
-    resumed = submitted - host_times(timeline)
+    resumed = submitted - steps.host_time
     before = np.where(previous >= 0, submitted[previous], 0.0)
     if timeline.exact_durations:
         # A step that ends while the next is being submitted did not hold the program up.
@@ -54,7 +38,7 @@ def stops(timeline: Timeline, previous: Ints) -> Ints:
 
 def last_stops(timeline: Timeline) -> Ints:
     """For each step, the one that its thread last waited for at any time before it, or -1."""
-    awaited, thread = stops(timeline, previous_steps(timeline)), threads(timeline)
+    awaited, thread = stops(timeline, previous_steps(timeline)), timeline.steps.thread
     order = np.argsort(thread, kind="stable")
     earlier = np.append(awaited[order], -1)[last_where(awaited[order] >= 0, thread[order])]
     awaited[order] = np.where(awaited[order] >= 0, awaited[order], earlier)

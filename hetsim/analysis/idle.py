@@ -29,13 +29,14 @@ def idle_causes(timeline: Timeline) -> dict[str, float]:
     next_launch = np.minimum.accumulate(np.where(runs, steps.start, timeline.completion)[::-1])[
         ::-1
     ]
+    blocking = steps.blocking > 0
     launch_from = steps.submitted - steps.launch_time
     by_host: list[tuple[str, Intervals]] = [
         ("waits", (steps.end[wait], np.minimum(steps.end[wait] + head_start, next_launch[wait]))),
         ("launches", (launch_from, steps.submitted)),
-        ("launches", ((steps.ready - steps.delay)[~steps.blocking], steps.ready[~steps.blocking])),
+        ("launches", ((steps.ready - steps.delay)[~blocking], steps.ready[~blocking])),
         ("host code", (steps.submitted - steps.host_time, launch_from)),
-        ("waits", (steps.submitted[steps.blocking], steps.end[steps.blocking])),
+        ("waits", (steps.submitted[blocking], steps.end[blocking])),
     ]
     totals = dict.fromkeys(("host code", "launches", "waits", "copies"), 0.0)
     gpus = [

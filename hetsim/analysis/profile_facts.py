@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.idle import idle_causes
-from hetsim.core.profile import HOST, HostMemory, Kind, Table
+from hetsim.core.profile import HostMemory, Kind, Table
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.timeline import Floats, Timeline
 from hetsim.core.units import format_size, format_time
@@ -71,7 +71,7 @@ def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
         kernels=tuple(sorted(_kernels(replay, program, seconds), key=lambda k: -k.seconds))[
             :_MOST_ROWS
         ],
-        copies=tuple(sorted(_copies(program, seconds), key=lambda copy: -copy.seconds)),
+        copies=tuple(sorted(_copies(program, timeline, seconds), key=lambda copy: -copy.seconds)),
         ranges=_ranges(replay, program, timeline, seconds),
         idle=idle_causes(timeline),
         findings=(
@@ -92,22 +92,13 @@ def _kernels(replay: Replay, program: RecordedProgram, seconds: Floats) -> Itera
         )
 
 
-def _copies(program: RecordedProgram, seconds: Floats) -> Iterator[CopyCost]:
-    steps, copies = program.steps, program.of_kind(Kind.COPY)
-    from_host, to_host = steps["source"] == HOST, steps["device"] == HOST
-    kinds = {
-        f"{way}, {memory.name.lower()}": chosen & (steps["memory"] == memory)
-        for way, chosen in (("upload", from_host & ~to_host), ("download", to_host & ~from_host))
-        for memory in HostMemory
-    }
-    kinds["within the host"] = from_host & to_host
-    kinds["within a GPU"] = ~from_host & (steps["source"] == steps["device"])
-    kinds["between GPUs"] = ~from_host & ~to_host & (steps["source"] != steps["device"])
-    for name, chosen in kinds.items():
-        if len(rows := np.flatnonzero(copies & chosen)):
-            yield CopyCost(
-                name, len(rows), int(steps["size"][rows].sum()), float(seconds[rows].sum())
-            )
+def _copies(program: RecordedProgram, timeline: Timeline, seconds: Floats) -> Iterator[CopyCost]:
+    copies = np.flatnonzero(program.of_kind(Kind.COPY))
+    labels = np.array([timeline.steps.name[step] for step in copies.tolist()], str)
+    for label in np.unique(labels).tolist():
+        rows = copies[labels == label]
+        size = int(program.steps["size"][rows].sum())
+        yield CopyCost(label, len(rows), size, float(seconds[rows].sum()))
 
 
 def _ranges(

@@ -15,6 +15,7 @@ from hetsim.analysis.critical_path import CriticalPath, critical_path
 from hetsim.analysis.findings import Finding, findings
 from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.profile import ProfileRow, profile
+from hetsim.analysis.profile_facts import ProfileFacts
 from hetsim.analysis.tables import Table, copy_table, task_table
 from hetsim.analysis.transfers import Transfers, transfer_breakdown
 from hetsim.core.timeline import Timeline
@@ -49,6 +50,7 @@ class Run:
     interval: Interval | None = None
     # The lowest and the highest completion time, where durations were carried from another GPU.
     estimate: tuple[float, float] | None = None
+    facts: ProfileFacts | None = None  # where the workload is a profile
 
     def __repr__(self) -> str:
         return f"<Run {self.scheduler}: makespan {self.makespan:.6g} s>"

@@ -55,7 +55,7 @@ def _shared_gpus(timeline: Timeline, slack: float) -> Iterator[str]:
     """Kernels that together ask for S of a GPU, with S above 1, each advance at the rate 1 / S."""
     steps = timeline.steps
     by_worker: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
-    for step in timeline.tasks[steps.stream[timeline.tasks] >= 0].tolist():
+    for step in timeline.tasks.tolist():
         by_worker[steps.worker[step]] += [(steps.start[step], 0, step), (steps.end[step], 1, step)]
     for events in by_worker.values():
         running: dict[int, float] = {}  # the work that each has done
@@ -67,7 +67,9 @@ def _shared_gpus(timeline: Timeline, slack: float) -> Iterator[str]:
             now = time
             if not ends:
                 running[step] = 0.0
-            elif abs((done := running.pop(step)) - steps.duration[step]) > 1e3 * slack:
+                continue
+            done = running.pop(step)
+            if steps.stream[step] >= 0 and abs(done - steps.duration[step]) > 1e3 * slack:
                 name = timeline.step_name(step)
                 yield f"{name} gets {done:g} s of its GPU, and needs {steps.duration[step]:g} s"
 

@@ -11,6 +11,7 @@ from hetsim.cli.loading import JsonOption, NoReportOption, load
 from hetsim.cli.output import progress, say
 from hetsim.core.errors import InputError, Place
 from hetsim.formats.atomic import check_writable
+from hetsim.formats.profiles.detection import is_profile
 from hetsim.formats.source import is_file
 
 if TYPE_CHECKING:
@@ -20,12 +21,13 @@ _Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="REPORT.html", help="Where the report goes."),
 ]
-_SOURCE = "Saved results, a StarPU tasks.rec, or a scenario to simulate now."
+_SOURCE = "Saved results, a StarPU tasks.rec, or a scenario or a profile to simulate now."
 
 
 def report(
     results: Annotated[
-        Path, typer.Argument(metavar="RESULTS", help="Saved results, or a StarPU tasks.rec.")
+        Path,
+        typer.Argument(metavar="RESULTS", help="Saved results, a profile, or a StarPU tasks.rec."),
     ],
     *,
     output: _Output = None,
@@ -39,12 +41,13 @@ def report(
         typer.Option(metavar="FILE", help="Export timelines: .json (Perfetto), .paje or .csv."),
     ] = None,
 ) -> None:
-    """Draw the report of saved results again, or of a recorded StarPU run.
+    """Draw the report of saved results again, or of a profile or a StarPU run as recorded.
 
     \b
     Examples:
       hetsim run cholesky --save before.hetsim
       hetsim report before.hetsim --export before.json
+      hetsim report trace.json
       hetsim report tasks.rec -o recorded.html
     """
     from hetsim.cli.tables import print_result
@@ -110,10 +113,22 @@ def _recording(source: Path) -> Path | None:
     return path if path.name.casefold().endswith((".rec", ".rec.gz")) else None
 
 
+def _profile(source: Path) -> Path | None:
+    """The profile that this path, or a bundled name, stands for."""
+    from hetsim.formats.bundled import bundled
+
+    path = source if is_file(source) else bundled("traces").get(str(source), source)
+    return path if is_profile(path) else None
+
+
 def _read(path: Path) -> "Result":
     from hetsim.study.comparison import recorded_result
     from hetsim.study.saved import load_result
 
+    if profile := _profile(path):
+        from hetsim.study import profile_record
+
+        return profile_record.recorded_result(profile)
     trace = _recording(path)
     return recorded_result(trace) if trace else load_result(path)
 

@@ -13,6 +13,7 @@ from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Result, Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.cli.output import printable
+from hetsim.cli.profile_tables import profile_tables
 from hetsim.core.units import format_time
 
 _MOST_WHAT_IFS = 5
@@ -29,6 +30,12 @@ def print_result(result: Result, *, profile: bool = False, stderr: bool = False)
     for finding in result.best.findings:
         if finding.text not in str(result.headline):
             print_text(console, f"{finding.text} {finding.fix}")
+    if facts := result.best.facts:
+        for text in facts.findings:
+            print_text(console, text)
+        for header, rows in profile_tables(facts, whole=profile):
+            print_table(console, "", header, rows)
+        return
     for run in result.runs if profile else ():
         _print_profile(console, run)
 

@@ -96,4 +96,6 @@ class Scenario:
         return self.places.get(key, self.place)
 
     def parameters(self) -> RuntimeParameters:
+        if self.graph.self_scheduled:
+            return RuntimeParameters()
         return resolve_runtime(self.platform.runtime, self.runtime)

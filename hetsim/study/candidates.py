@@ -17,6 +17,7 @@ from hetsim.core.timeline import Timeline
 from hetsim.schedulers import available
 from hetsim.study.changes import Change
 from hetsim.study.platform_changes import with_another_gpu, with_faster_links, with_more_memory
+from hetsim.study.profile_changes import profile_changes
 from hetsim.study.program_changes import (
     has_waits,
     with_overlapped_copies,
@@ -34,6 +35,8 @@ _COMPLETE = "The tasks' data and `after` give every order that the program needs
 
 def candidates(scenario: Scenario, run: Run, offload_speedup: float) -> list[Change]:
     """Those that are easier to make come first."""
+    if scenario.replay:
+        return [*profile_changes(scenario), *_faster_codelets(run)]
     return [
         *_schedulers(scenario, run.timeline),
         *_data_rules(run.timeline),

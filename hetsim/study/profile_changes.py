@@ -130,7 +130,7 @@ def _has_runs_of_launches(program: RecordedProgram) -> bool:
 def _useful_streams(program: RecordedProgram) -> int:
     """Enough to fill the GPU, where most of its time goes on long kernels that leave half idle."""
     kernels = program.steps[program.of_kind(Kind.KERNEL)]
-    small = (0 < kernels["share"]) & (kernels["share"] <= 0.5)
+    small = (kernels["share"] > 0) & (kernels["share"] <= 0.5)
     small = kernels[small & (kernels["duration"] > 4 * program.launch_cost)]
     if len(small) < 2 or 2 * small["duration"].sum() < kernels["duration"].sum():
         return 0

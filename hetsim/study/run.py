@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from hetsim.analysis.profile_facts import facts_of
 from hetsim.analysis.result import Interval, Result, Run
 from hetsim.core.errors import HetsimWarning, InputError, warn
 from hetsim.core.scenario import Scenario, SchedulerChoice
@@ -19,6 +20,7 @@ Progress = Callable[[str, int, int], None]
 
 # What-ifs take some twenty more simulations, so only workloads up to this size get them unasked.
 AUTOMATIC_WHAT_IF_STEPS = 5000
+AUTOMATIC_PROFILE_STEPS = 20_000  # a profile has fewer changes to try, and no scheduler to run
 
 
 def run_scenario(
@@ -44,10 +46,12 @@ def run_scenario(
             label = choice.label or choice.name
             timeline = simulate(scenario, choice, progress and partial(progress, label))
             interval = _interval(scenario, choice, timeline, progress)
-            runs.append(Run(timeline, interval, estimate_range(scenario, choice, timeline)))
+            facts = facts_of(scenario.replay, timeline) if scenario.replay else None
+            runs.append(Run(timeline, interval, estimate_range(scenario, choice, timeline), facts))
     result = result_of(scenario, runs, notes)
     if what_if is None:
-        what_if = len(scenario.graph.steps) <= AUTOMATIC_WHAT_IF_STEPS
+        most = AUTOMATIC_PROFILE_STEPS if scenario.replay else AUTOMATIC_WHAT_IF_STEPS
+        what_if = len(scenario.graph.steps) <= most
     if not what_if or not result.runs:
         return result
     from hetsim.study.what_if import with_what_ifs

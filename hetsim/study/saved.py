@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from hetsim.analysis.profile_facts import ProfileFacts
 from hetsim.analysis.result import Interval, Result, Run, WhatIf
 from hetsim.core.errors import InputError, Place
 from hetsim.core.platform import Link
@@ -26,6 +27,7 @@ class _SavedRun:
     timeline: TimelineHeader
     interval: Interval | None
     estimate: tuple[float, float] | None = None
+    facts: ProfileFacts | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ def save_result(result: Result, path: str | Path) -> None:
         warnings=result.warnings,
         what_ifs=result.what_ifs,
         links=result.links,
-        runs=tuple(_SavedRun(header_of(r.timeline), r.interval, r.estimate) for r in result.runs),
+        runs=tuple(
+            _SavedRun(header_of(r.timeline), r.interval, r.estimate, r.facts) for r in result.runs
+        ),
         combined=result.combined,
         settings=dict(result.settings),
     )
@@ -104,7 +108,7 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
 
 def _run(saved: _SavedRun, archive: zipfile.ZipFile, number: int) -> Run:
     timeline = timeline_from(saved.timeline, lambda name: archive.read(f"{number}/{name}"))
-    return Run(timeline, saved.interval, saved.estimate)
+    return Run(timeline, saved.interval, saved.estimate, saved.facts)
 
 
 def _read_index(archive: zipfile.ZipFile, place: Place) -> _Index:

@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.core.profile import ACTIVITY, Kind, Profile, Table, table
+from hetsim.core.profile import ACTIVITY, Kind, Table, table
 from hetsim.core.replay import STEP, Edges, RecordedProgram
 from hetsim.planning.profiles.calls import Role, roles_of
 from hetsim.planning.profiles.editing import host_steps, pairs, reordered

@@ -156,7 +156,7 @@ def round_trips(pinned=False, download=10 * MB):
 
 
 def link(bandwidth):
-    gpu = {"name": "gpu0", "kind": "test-16gb", "memory": "16 GiB", "multiprocessors": 100}
+    gpu = {"name": "gpu0", "kind": "test-gpu-16gb", "memory": "16 GiB", "multiprocessors": 100}
     return {
         "platform": {
             "cpus": [{"name": "host", "kind": "cpu", "workers": 1}],
