@@ -78,12 +78,13 @@ class Recording:
             return strings.setdefault(text, len(strings))
 
         gpu = "start end deviceId streamId correlationId globalPid"
+        shape = "gridX gridY gridZ blockX blockY blockZ"
         tables = {
             "CUPTI_ACTIVITY_KIND_RUNTIME start end globalTid correlationId nameId": [
                 (start * 1000, end * 1000, PROCESS + thread, number, string(f"{name}_v3020"))
                 for name, start, end, thread, number in self.calls
             ],
-            f"CUPTI_ACTIVITY_KIND_KERNEL {gpu} demangledName gridX gridY gridZ blockX blockY blockZ": [
+            f"CUPTI_ACTIVITY_KIND_KERNEL {gpu} demangledName {shape}": [
                 (
                     start * 1000,
                     end * 1000,

@@ -9,6 +9,7 @@ from hetsim.analysis.activity import drivers, holds_driver, lock_holders
 from hetsim.analysis.columns import gpu_nodes, previous_with_key, route_numbers
 from hetsim.analysis.host_threads import previous_steps, stops
 from hetsim.analysis.pools import Pool
+from hetsim.core.program import Action
 from hetsim.core.timeline import Ints, Timeline
 
 START = -1
@@ -43,6 +44,7 @@ class Events:
         self._awaited: Ints | None = None
         kernels = np.concatenate([self._link_queues(pool) for pool in pools], dtype=np.int32)
         self._follow_faster_pools(pools)
+        self._link_plain_copies()
         lasting = self._link_routes().astype(np.int32)
         ends = np.concatenate((steps.end[kernels], copies.end[lasting]))
         self._ended = np.append(kernels, self.first_copy + lasting)[
@@ -88,6 +90,12 @@ class Events:
         follows = (ahead >= 0) & (copies.end[lasting[ahead]] == copies.start[lasting])
         self.parent[self.first_copy + lasting[follows]] = self.first_copy + lasting[ahead[follows]]
         return lasting
+
+    def _link_plain_copies(self) -> None:
+        """A COPY step ends with the copy that it stands for."""
+        step, action = self.timeline.copies.step, self.timeline.steps.action
+        plain = np.flatnonzero((step >= 0) & (action[step] == Action.COPY))
+        self.parent[step[plain]] = self.first_copy + plain
 
     def _follow_faster_pools(self, pools: list[Pool]) -> None:
         """A task that ran on a slow device while a fast one was occupied leads to the fast one."""

@@ -13,6 +13,7 @@ from hetsim.analysis.columns import (
     stable_order,
     step_nodes,
 )
+from hetsim.analysis.round_trips import round_trips
 from hetsim.analysis.transfers import SCALAR
 from hetsim.core.program import READ, REDUCE, SCRATCH, WRITE
 from hetsim.core.timeline import Cause, Ints, Timeline
@@ -63,7 +64,8 @@ def needless(timeline: Timeline) -> Flags:
     if not arrays.any():
         return by_value
     flags = reuse(timeline)
-    return by_value | arrays & (flags.bouncing | flags.unchanged | flags.unread)
+    wasted = flags.bouncing | flags.unchanged | flags.unread | round_trips(timeline)
+    return by_value | arrays & wasted
 
 
 def reuse(timeline: Timeline) -> Reuse:

@@ -48,7 +48,8 @@ def _starts(timeline: Timeline, slack: float) -> Iterator[str]:
         late = steps.start[step] - free - steps.delay[step]
         has_data = steps.operand_offsets[step] < steps.operand_offsets[step + 1]
         if late < -slack or (late > slack and not has_data and not timeline.data):
-            yield f"{timeline.step_name(step)} starts {abs(late):g} s {'late' if late > 0 else 'early'}"
+            way = "late" if late > 0 else "early"
+            yield f"{timeline.step_name(step)} starts {abs(late):g} s {way}"
 
 
 def _shared_gpus(timeline: Timeline, slack: float) -> Iterator[str]:
@@ -91,4 +92,4 @@ def _routes(timeline: Timeline, slack: float) -> Iterator[str]:
         in_order = sorted(own, key=lambda copy: (copies.start[copy], copies.end[copy]))
         for first, second in pairwise(in_order if route in timeline.network.routes else ()):
             if copies.start[second] < copies.end[first] - slack:
-                yield f"{timeline.step_name(copies.step[second])} overlaps another copy on its route"
+                yield f"{timeline.step_name(copies.step[second])} overlaps a copy on its route"

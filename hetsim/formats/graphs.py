@@ -60,7 +60,8 @@ def document_graph(document: Node) -> TaskGraph:
             if document.value is None
             else "this is not a task graph or a profile",
             "hetsim reads its own YAML or JSON (with `data` and `tasks`), WfFormat, DAX, DOT, STG "
-            "and StarPU's tasks.rec, and profiles of PyTorch (with `traceEvents`) and Nsight Systems.",
+            "and StarPU's tasks.rec, and profiles of PyTorch (with `traceEvents`) and "
+            "Nsight Systems.",
         )
     from hetsim.formats.native.graph_file import graph_from
 

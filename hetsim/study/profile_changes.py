@@ -69,7 +69,7 @@ _HOW = {
         "stream.begin_capture(), the launches, graph = stream.end_capture(), then graph.launch()",
         "cudaStreamBeginCapture, cudaStreamEndCapture and cudaGraphInstantiate once, then "
         "cudaGraphLaunch",
-        "put the loops on one async(q), and capture the stream of acc_get_cuda_stream(q) as in CUDA",
+        "put the loops on one async(q), and capture acc_get_cuda_stream(q) as in CUDA",
     ),
     "drop_waits": (
         "keep .item(), .cpu() and print(tensor) out of the loop; add values up on the GPU",
@@ -130,8 +130,8 @@ def _has_runs_of_launches(program: RecordedProgram) -> bool:
 def _useful_streams(program: RecordedProgram) -> int:
     """Enough to fill the GPU, where most of its time goes on long kernels that leave half idle."""
     kernels = program.steps[program.of_kind(Kind.KERNEL)]
-    small = (kernels["share"] > 0) & (kernels["share"] <= 0.5)
-    small = kernels[small & (kernels["duration"] > 4 * program.launch_cost)]
+    leaves_room = (kernels["share"] > 0) & (kernels["share"] <= 0.5)
+    small = kernels[leaves_room & (kernels["duration"] > 4 * program.launch_cost)]
     if len(small) < 2 or 2 * small["duration"].sum() < kernels["duration"].sum():
         return 0
     share = np.average(small["share"], weights=small["duration"])

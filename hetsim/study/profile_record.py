@@ -41,8 +41,12 @@ def _as_recorded(timeline: Timeline, recorded: Table) -> Timeline:
     steps = replace(
         timeline.steps,
         submitted=recorded["submitted"].copy(),
-        **dict.fromkeys(("ready", "taken", "fetched", "start"), start),
-        **dict.fromkeys(("end", "released"), end),
+        ready=start,
+        taken=start,
+        fetched=start,
+        start=start,
+        end=end,
+        released=end,
     )
     order = np.argsort(end[timeline.copies.step], kind="stable")
     copies = replace(timeline.copies, **{k: v[order] for k, v in vars(timeline.copies).items()})

@@ -22,6 +22,7 @@ from hetsim.formats.document.node import read_document
 from hetsim.formats.graphs import text_format
 from hetsim.formats.loading import load_scenario
 from hetsim.formats.native.platform_file import read_platform, write_platform
+from hetsim.formats.profiles.detection import is_profile
 from tests.generators import random_platform
 from tests.user_files import FILES, MAKESPAN, Folder
 
@@ -312,7 +313,7 @@ def test_a_schema_takes_valid_files_and_no_misspelt_key(folder, kind, name, shel
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     for path in [name, *(bundled(shelf).values() if shelf else ())]:
-        if not text_format(path):
+        if not text_format(path) and not is_profile(path):
             validator.validate(read_document(path).value)
     inner = {"scenario": "trace:", "platform": "latency:", "graph": "reads:", "models": "mean:"}
     folder.edit(name, inner[kind], "oops:")

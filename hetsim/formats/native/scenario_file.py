@@ -100,7 +100,7 @@ def check_scenario(document: Node) -> None:
         raise document.error(
             "this JSON file is neither a scenario, which has `workload`, nor a PyTorch profile, "
             "which has `traceEvents`",
-            "Save a profile with export_chrome_trace. A graph goes under `workload: {trace: FILE}`.",
+            "Save a profile with export_chrome_trace. A graph goes in `workload: {trace: FILE}`.",
         )
     validate_file(document, ScenarioFile)
 

@@ -131,7 +131,7 @@ def _in_order(rows: Table) -> NDArray[np.int64]:
     """The rows with valid times, by start. Of two that start together, the longer is first."""
     valid = np.flatnonzero(np.isfinite(rows["end"]) & (rows["start"] <= rows["end"]))
     valid = valid[np.isfinite(rows["start"][valid])]
-    return valid[np.lexsort((-rows["end"][valid], rows["start"][valid]))]
+    return np.take(valid, np.lexsort((-rows["end"][valid], rows["start"][valid])))
 
 
 def _call_finder(

@@ -88,7 +88,15 @@ def _exported(report: Path, database: Path, named: Path) -> Path:
             Place(str(named)),
             f"Run `{command}` where it is installed, and give hetsim the .sqlite file.",
         )
-    arguments = [nsys, "export", "--type", "sqlite", "--output", database, report.absolute()]
+    arguments = [
+        nsys,
+        "export",
+        "--type",
+        "sqlite",
+        "--output",
+        str(database),
+        str(report.absolute()),
+    ]
     done = subprocess.run(
         arguments, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

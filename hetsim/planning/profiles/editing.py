@@ -20,7 +20,7 @@ def host_steps(kind: Any, thread: NDArray[np.integer], **columns: Any) -> Table:
 def pairs(later: NDArray[np.integer], earlier: NDArray[np.integer]) -> Edges:
     """Edges, without those that have -1 at either end."""
     edges = np.column_stack([later, earlier]).astype(np.int64)
-    return edges[(edges >= 0).all(axis=1)]  # type: ignore[no-any-return]
+    return edges[(edges >= 0).all(axis=1)]
 
 
 def reordered(steps: Table, edges: Edges, order: Ints) -> tuple[Table, Edges]:

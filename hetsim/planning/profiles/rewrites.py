@@ -41,7 +41,7 @@ def rewritten(program: RecordedProgram, rewrite: Rewrite) -> RecordedProgram:
 
 
 def gpu_of(steps: Table) -> Ints:
-    return np.maximum(steps["source"], steps["device"]).astype(np.int64)
+    return np.asarray(np.maximum(steps["source"], steps["device"]), np.int64)
 
 
 def round_trip_copies(program: RecordedProgram) -> Mask:
@@ -50,7 +50,7 @@ def round_trip_copies(program: RecordedProgram) -> Mask:
 
 
 def read_backs(program: RecordedProgram) -> Mask:
-    return program.downloads & (program.steps["size"] <= SMALL_COPY)  # type: ignore[no-any-return]
+    return program.downloads & (program.steps["size"] <= SMALL_COPY)
 
 
 def movable_copies(program: RecordedProgram) -> Mask:
