@@ -2,14 +2,19 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
+from hetsim.core.process_grid import GridOption
 from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def cholesky(
-    tiles: int = 10, tile: int = 1024, dtype: str = "float32", priorities: bool = True
+    tiles: int = 10,
+    tile: int = 1024,
+    dtype: str = "float32",
+    priorities: bool = True,
+    grid: GridOption = None,
 ) -> TaskGraph:
     """Tiled Cholesky factorisation: potrf, trsm, syrk, gemm."""
-    tiled = TiledGraph("cholesky", tiles, tile, dtype, tiles * (tiles + 1) * (tiles + 2) // 6)
+    tiled = TiledGraph("cholesky", tiles, tile, dtype, tiles * (tiles + 1) * (tiles + 2) // 6, grid)
     graph = tiled.graph
     graph.model_names = {
         "potrf": ("chol_model_potrf", "chol_model_11"),

@@ -2,14 +2,19 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
+from hetsim.core.process_grid import GridOption
 from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def gemm(
-    tiles: int = 10, tile: int = 1024, dtype: str = "float32", priorities: bool = True
+    tiles: int = 10,
+    tile: int = 1024,
+    dtype: str = "float32",
+    priorities: bool = True,
+    grid: GridOption = None,
 ) -> TaskGraph:
     """Tiled matrix product C -= A B: gemm."""
-    tiled = TiledGraph("gemm", tiles, tile, dtype, tiles**3)
+    tiled = TiledGraph("gemm", tiles, tile, dtype, tiles**3, grid)
     graph = tiled.graph
     graph.model_names["gemm"] = (f"starpu_{'s' if dtype == 'float32' else 'd'}gemm_gemm",)
     a, b, c = (tiled.matrix(name) for name in "ABC")

@@ -7,9 +7,10 @@ each row, `reduce` turns those into `error`, which comes out, and `copy` puts `A
 from dataclasses import dataclass
 
 from hetsim.apps.tiled import check_options
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, warn
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
 from hetsim.core.limits import MAX_STEPS, check_limit
+from hetsim.core.process_grid import GridOption, grid_from
 from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel, Policy
 
 
@@ -26,10 +27,16 @@ class _Strip:
 
 
 def jacobi(
-    size: int = 4096, iterations: int = 100, blocks: int = 1, dtype: str = "float32"
+    size: int = 4096,
+    iterations: int = 100,
+    blocks: int = 1,
+    dtype: str = "float32",
+    grid: GridOption = None,
 ) -> TaskGraph:
     """Jacobi relaxation on a square mesh, whole or in blocks with halos: stencil, reduce, copy."""
     check_options(dtype, size=size, iterations=iterations, blocks=blocks)
+    rank_count = _rank_count(grid, blocks)
+    blocks = max(blocks, rank_count)
     check_limit(size, 2**20, "points along the mesh")
     check_limit(3 * iterations * blocks, MAX_STEPS, "tasks")
     if blocks > size:
@@ -42,15 +49,34 @@ def jacobi(
     # Blocks are interpolated between whole meshes of a size on either side of theirs.
     sides = dict.fromkeys((max(int(size / (2 * blocks) ** 0.5), 1) if blocks > 1 else size, size))
     graph.calibrate_arguments = "--app jacobi" + "".join(f" --tile {side}" for side in sides)
+    graph.rank_count = rank_count
     strips = [_declare_strip(graph, size, block, blocks, dtype) for block in range(blocks)]
+    owner = graph.data[strips[0].a].owner
     error = graph.declare(
-        Datum("error", ELEMENT_SIZES[dtype], (1,), dtype, policy=Policy.COPY_EVERY_KERNEL)
+        Datum(
+            "error", ELEMENT_SIZES[dtype], (1,), dtype, policy=Policy.COPY_EVERY_KERNEL, owner=owner
+        )
     )
     iteration = _iteration(strips, error, size, ELEMENT_SIZES[dtype])
     for _ in range(iterations):
         for kernel, operands, modes in iteration:
             graph.steps.add_task(kernel, operands, modes)
     return graph
+
+
+def _rank_count(option: GridOption, blocks: int) -> int:
+    """Without a grid it is 0. With one, a whole mesh is cut into a block for each node."""
+    grid = grid_from(option)
+    if grid is None:
+        return 0
+    if 1 < blocks < grid.size:
+        raise InputError(
+            f"{blocks} blocks cannot be shared among the {grid.size} nodes of the grid",
+            fix=f"Set `blocks` to at least {grid.size}, or leave it out for one block a node.",
+        )
+    if grid.rows > 1 and grid.columns > 1:
+        warn(f"jacobi is cut into strips of whole rows, so its grid acts as {grid.size} x 1")
+    return grid.size
 
 
 def first_row(size: int, block: int, blocks: int) -> int:
@@ -61,9 +87,12 @@ def _declare_strip(graph: TaskGraph, size: int, block: int, blocks: int, dtype: 
     rows = first_row(size, block + 1, blocks) - first_row(size, block, blocks)
     suffix = f"[{block}]" if blocks > 1 else ""
     element = ELEMENT_SIZES[dtype]
+    # Neighbouring blocks share a node, so that few halos cross the network.
+    owner = block * graph.rank_count // blocks if graph.rank_count else -1
 
     def edge(side: str) -> tuple[int, ...]:
-        return (graph.declare(Datum(f"A{suffix}.{side}", size * element, (size,), dtype)),)
+        row = Datum(f"A{suffix}.{side}", size * element, (size,), dtype, owner=owner)
+        return (graph.declare(row),)
 
     mesh = (rows * size * element, (rows, size), dtype)
     partials = Datum(
@@ -74,11 +103,12 @@ def _declare_strip(graph: TaskGraph, size: int, block: int, blocks: int, dtype: 
         initialized=False,
         temporary=True,
         policy=Policy.CACHED,
+        owner=owner,
     )
     return _Strip(
         rows * size,
-        graph.declare(Datum(f"A{suffix}", *mesh)),
-        graph.declare(Datum(f"Anew{suffix}", *mesh, temporary=True)),
+        graph.declare(Datum(f"A{suffix}", *mesh, owner=owner)),
+        graph.declare(Datum(f"Anew{suffix}", *mesh, temporary=True, owner=owner)),
         graph.declare(partials),
         edge("top") if block > 0 else (),
         edge("bottom") if block < blocks - 1 else (),

@@ -2,14 +2,19 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import TaskGraph
+from hetsim.core.process_grid import GridOption
 from hetsim.core.program import READ, READ_WRITE, Kernel
 
 
 def lu(
-    tiles: int = 10, tile: int = 1024, dtype: str = "float32", priorities: bool = True
+    tiles: int = 10,
+    tile: int = 1024,
+    dtype: str = "float32",
+    priorities: bool = True,
+    grid: GridOption = None,
 ) -> TaskGraph:
     """Tiled LU factorisation without pivoting: getrf, trsm_ll, trsm_ru, gemm."""
-    tiled = TiledGraph("lu", tiles, tile, dtype, tiles * (tiles + 1) * (2 * tiles + 1) // 6)
+    tiled = TiledGraph("lu", tiles, tile, dtype, tiles * (tiles + 1) * (2 * tiles + 1) // 6, grid)
     graph = tiled.graph
     prefix = f"starpu_{'s' if dtype == 'float32' else 'd'}lu_lu_model_"
     for codelet in ("getrf", "trsm_ll", "trsm_ru", "gemm"):

@@ -2,16 +2,21 @@
 
 from hetsim.apps.tiled import TiledGraph
 from hetsim.core.graph import ELEMENT_SIZES, TaskGraph
+from hetsim.core.process_grid import GridOption
 from hetsim.core.program import READ, READ_WRITE, WRITE, Datum, Kernel
 
 INNER_BLOCK = 128  # reflectors that are applied together
 
 
 def qr(
-    tiles: int = 10, tile: int = 1024, dtype: str = "float32", priorities: bool = True
+    tiles: int = 10,
+    tile: int = 1024,
+    dtype: str = "float32",
+    priorities: bool = True,
+    grid: GridOption = None,
 ) -> TaskGraph:
     """Tiled QR factorisation: geqrt, unmqr, tsqrt, tsmqr."""
-    tiled = TiledGraph("qr", tiles, tile, dtype, tiles * (tiles + 1) * (2 * tiles + 1) // 6)
+    tiled = TiledGraph("qr", tiles, tile, dtype, tiles * (tiles + 1) * (2 * tiles + 1) // 6, grid)
     graph = tiled.graph
     a = tiled.matrix("A")
     shape = (tile, min(tile, INNER_BLOCK))
@@ -19,7 +24,8 @@ def qr(
 
     def factors(row: int, column: int) -> int:
         """The triangular factors of the block reflectors that one tile holds."""
-        return graph.declare(Datum(f"T[{row},{column}]", size, shape, dtype, initialized=False))
+        name, owner = f"T[{row},{column}]", tiled.owner(row, column)
+        return graph.declare(Datum(name, size, shape, dtype, initialized=False, owner=owner))
 
     cube = float(tile) ** 3
     geqrt = Kernel("geqrt", flops=4 * cube / 3, blocking=True)

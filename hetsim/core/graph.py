@@ -30,6 +30,7 @@ class TaskGraph:
         self.self_scheduled = False
         # False where `after` is the whole truth, as in a recorded trace.
         self.infer_dependencies = True
+        self.rank_count = 0  # how many nodes its data are laid out over, where it says so
         # The models to try for a codelet, in order, before the one of its own name.
         self.model_names: dict[str, tuple[str, ...]] = {}
         # What to pass to `hetsim calibrate` to obtain this workload's models.
@@ -45,8 +46,12 @@ class TaskGraph:
         *,
         shape: Sequence[SupportsInt] = (),
         dtype: str = "",
+        owner: SupportsInt | None = None,
     ) -> str:
-        """Declares a datum by its size, or by its shape and dtype. Returns its name."""
+        """Declares a datum by its size, or by its shape and dtype. Returns its name.
+
+        On a cluster, `owner` is the number of the node where it lives.
+        """
         extents = tuple([int(extent) for extent in shape])
         if size is None:
             if not extents or dtype not in ELEMENT_SIZES:
@@ -55,7 +60,7 @@ class TaskGraph:
                     fix=f"The dtypes are {', '.join(ELEMENT_SIZES)}.",
                 )
             size = math.prod(extents) * ELEMENT_SIZES[dtype]
-        self.declare(Datum(name, parse_size(str(size)), extents, dtype))
+        self.declare(Datum(name, parse_size(str(size)), extents, dtype, owner=_rank(owner)))
         return name
 
     def add_task(
@@ -133,6 +138,12 @@ class TaskGraph:
 
     def place_at(self, line: int) -> Place | None:
         return Place(self.file, line) if self.file else None
+
+
+def _rank(node: SupportsInt | None) -> int:
+    if node is not None and int(node) < 0:
+        raise InputError(f"there is no node {node}", fix="Nodes are numbered from 0.")
+    return -1 if node is None else int(node)
 
 
 def _names(data: Sequence[str]) -> Sequence[str]:

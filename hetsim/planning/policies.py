@@ -9,6 +9,7 @@ from hetsim.core.cluster import rank_name
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
+from hetsim.core.process_grid import squarest_grid
 from hetsim.core.program import Action, Policy, Region, Task
 from hetsim.core.scenario import RegionSpan, Scenario
 from hetsim.planning.plan import PlannedData
@@ -22,6 +23,7 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
         implied = _implied_policies(scenario)
     except InputError as error:
         raise error.at(scenario.place_of("data")) from None
+    _check_rank_count(scenario)
     memories = {device.name: node for node, device in enumerate(platform.devices)}
     first_hosts = {host.rank: host.name for host in reversed(platform.hosts)}
     ranks = [device.rank for device in platform.devices]
@@ -60,6 +62,24 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
             node if node < len(platform.hosts) else memories[first_hosts[ranks[node]]]
         )
     return planned
+
+
+def _check_rank_count(scenario: Scenario) -> None:
+    wanted, platform = scenario.graph.rank_count, scenario.platform
+    if wanted in (0, platform.rank_count):
+        return
+    resize = f"give the platform `nodes: {wanted}`"
+    subject, fix = "the workload is laid out over", resize.capitalize()
+    if "grid" in scenario.workload:
+        rows, columns = squarest_grid(platform.rank_count).values()
+        subject = "the workload's `grid` has"
+        fix = f"Write `grid: {{rows: {rows}, columns: {columns}}}` or `grid: auto`, or {resize}"
+    raise InputError(
+        f"{subject} {wanted} node{'s' * (wanted > 1)}, but platform '{platform.name}' has "
+        f"{platform.rank_count}",
+        scenario.place_of("workload"),
+        fix + ("." if platform.network else " and a `network`."),
+    )
 
 
 def _implied_policies(scenario: Scenario) -> dict[int, Policy]:

@@ -21,6 +21,7 @@ from hetsim.formats.document.fields import (
     Text,
     Time,
     parse_choice,
+    parse_count,
 )
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import Entry, FileEntry, parse_all
@@ -50,6 +51,10 @@ ACTIONS = {
 CLAUSES = ("copy", "copyin", "copyout", "create")
 
 _DTYPE = Scalar("a dtype, such as float32", lambda text: parse_choice(text, "dtype", ELEMENT_SIZES))
+_RANK = Scalar(
+    "a node's number, from 0", lambda node: parse_count(str(node).strip().removeprefix("node"))
+)
+Rank = Annotated[str | int | float, _RANK]
 
 
 class DatumEntry(Entry, kw_only=True):
@@ -59,6 +64,7 @@ class DatumEntry(Entry, kw_only=True):
     shape: Count | list[Count] | None = None
     dtype: Annotated[str, _DTYPE] | None = None
     home: Name | None = None
+    owner: Rank | None = None
     initialized: Switch | None = None
     temporary: Switch | None = None
     policy: PolicyName | None = None
