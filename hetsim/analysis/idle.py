@@ -1,66 +1,47 @@
-"""Why the GPUs of a program with streams ran no kernel."""
+"""Why the GPUs of a profile's run had no kernel to run."""
 
 import numpy as np
 
-from hetsim.core.profile import Kind
+from hetsim.analysis.columns import Cover, Flags, gpu_nodes, step_nodes
 from hetsim.core.program import Action
 from hetsim.core.timeline import Floats, Timeline
-from hetsim.planning.profiles.streams import previous_in_group
 
-Intervals = tuple[Floats, Floats]
+# A moment counts for the first of these that applies.
+IDLE_CAUSES = {
+    "copies": "A copy to or from the GPU was under way.",
+    "waits": "The host was catching up on work that it could have done while it waited.",
+    "launches": "The host was in a launch call, or launched work had yet to start.",
+    "host code": "The host ran the program's own code.",
+}
 
 
-def idle_causes(timeline: Timeline) -> dict[str, float]:
-    """Seconds of an average GPU in use, by the first of these that was going on.
+def idle_causes(timeline: Timeline, is_synchronisation: Flags) -> dict[str, float]:
+    """Seconds of an average GPU in use, by cause. With its busy time, they add up to the run.
 
-    `copies`: a copy to or from it. `waits`: the host's work after a synchronisation, for as long
-    as that had held it, since it could otherwise have been done meanwhile. `launches`: a launch
-    call, or the latency of launched work. `host code`: the program's own. What is left is the
-    host waiting for something else, and counts as `waits` too.
+    After a synchronisation the host's work counts as `waits` until the next kernel starts, for at
+    most as long as the wait had held it. So does any time in which the host itself still waits.
     """
-    steps, copies = timeline.steps, timeline.copies
-    node = np.array([worker.node for worker in timeline.workers] + [-1])[steps.worker]
+    steps, copies, node = timeline.steps, timeline.copies, step_nodes(timeline)
     runs = np.isin(steps.action, (Action.TASK, Action.MEMSET))
-    held = np.array([name == Kind.SYNCHRONISATION.label for name in steps.name], bool)
-    previous = previous_in_group(steps.thread)
-    resumes = np.flatnonzero(np.append(held, False)[previous])
-    wait = previous[resumes]
-    head_start = (steps.end - steps.submitted)[wait]
-    next_launch = np.minimum.accumulate(np.where(runs, steps.start, timeline.completion)[::-1])[
-        ::-1
+    starts = np.where(runs, steps.start, timeline.completion)
+    next_start = np.minimum.accumulate(starts[::-1])[::-1]
+    caught_up = np.minimum(2 * steps.end - steps.submitted, next_start)
+    launched, issued = steps.submitted - steps.launch_time, steps.stream >= 0
+    by_host: list[tuple[str, Floats, Floats]] = [
+        ("waits", steps.end[is_synchronisation], caught_up[is_synchronisation]),
+        ("launches", launched, steps.submitted),
+        ("launches", (steps.ready - steps.delay)[issued], steps.ready[issued]),
+        ("host code", steps.submitted - steps.host_time, launched),
+        ("waits", np.zeros(1), np.full(1, timeline.completion)),
     ]
-    blocking = steps.blocking > 0
-    launch_from = steps.submitted - steps.launch_time
-    by_host: list[tuple[str, Intervals]] = [
-        ("waits", (steps.end[wait], np.minimum(steps.end[wait] + head_start, next_launch[wait]))),
-        ("launches", (launch_from, steps.submitted)),
-        ("launches", ((steps.ready - steps.delay)[~blocking], steps.ready[~blocking])),
-        ("host code", (steps.submitted - steps.host_time, launch_from)),
-        ("waits", (steps.submitted[blocking], steps.end[blocking])),
-    ]
-    totals = dict.fromkeys(("host code", "launches", "waits", "copies"), 0.0)
-    gpus = [
-        n
-        for n in np.unique([*node[runs], *copies.source, *copies.destination])
-        if timeline.nodes[n].is_gpu
-    ]
+    used = np.unique(np.concatenate([node[runs], copies.source, copies.destination]))
+    gpus = used[gpu_nodes(timeline)[used]]
+    totals = dict.fromkeys(IDLE_CAUSES, 0.0)
     for gpu in gpus:
-        busy, copying = runs & (node == gpu), (copies.source == gpu) | (copies.destination == gpu)
-        covered = _union((steps.start[busy], steps.end[busy]))
-        for cause, more in [("copies", (copies.start[copying], copies.end[copying])), *by_host]:
-            before = _length(covered)
-            covered = _union((np.append(covered[0], more[0]), np.append(covered[1], more[1])))
-            totals[cause] += max(_length(covered) - before, 0) / len(gpus)
+        busy, own = runs & (node == gpu), (copies.source == gpu) | (copies.destination == gpu)
+        covered = Cover(steps.start[busy], steps.end[busy])
+        for cause, start, end in [("copies", copies.start[own], copies.end[own]), *by_host]:
+            before = covered.length
+            covered = Cover.of([covered.pieces, (start, end)])
+            totals[cause] += max(float(covered.length - before), 0.0) / len(gpus)
     return totals
-
-
-def _union(intervals: Intervals) -> Intervals:
-    """The same time as intervals that do not overlap."""
-    order = np.argsort(intervals[0], kind="stable")
-    start, reached = intervals[0][order], np.maximum.accumulate(intervals[1][order])
-    start = np.maximum(start, np.append(0, reached[:-1])[: len(start)])
-    return start[reached > start], reached[reached > start]
-
-
-def _length(intervals: Intervals) -> float:
-    return float((intervals[1] - intervals[0]).sum())

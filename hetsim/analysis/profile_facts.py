@@ -56,6 +56,8 @@ class ProfileFacts:
     ranges: tuple[RangeTime, ...]
     idle: dict[str, float]
     findings: tuple[str, ...]
+    kernels_left_out: int = 0
+    ranges_left_out: int = 0
 
 
 def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
@@ -65,15 +67,17 @@ def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
     lasted = timeline.steps.end - timeline.steps.start
     lasted[timeline.copies.step] = timeline.copies.end - timeline.copies.start
     seconds = np.where(program.steps["kind"] <= Kind.COPY, lasted, 0)
+    kernels = sorted(_kernels(replay, program, seconds), key=lambda kernel: -kernel.seconds)
+    ranges = _ranges(replay, program, timeline, seconds)
     return ProfileFacts(
         recorded_s=replay.recorded_time,
         overhead_s=replay.recorded_time - replay.corrected_time,
-        kernels=tuple(sorted(_kernels(replay, program, seconds), key=lambda k: -k.seconds))[
-            :_MOST_ROWS
-        ],
+        kernels=tuple(kernels[:_MOST_ROWS]),
         copies=tuple(sorted(_copies(program, timeline, seconds), key=lambda copy: -copy.seconds)),
-        ranges=_ranges(replay, program, timeline, seconds),
-        idle=idle_causes(timeline),
+        ranges=ranges[:_MOST_ROWS],
+        kernels_left_out=max(len(kernels) - _MOST_ROWS, 0),
+        ranges_left_out=max(len(ranges) - _MOST_ROWS, 0),
+        idle=idle_causes(timeline, program.of_kind(Kind.SYNCHRONISATION)),
         findings=(
             *_about_overhead(replay),
             *_about_sites(replay, program, timeline, seconds),
@@ -137,7 +141,7 @@ def _ranges(
         )
         for name, own in groups(ranges["name"]).items()
     )
-    return tuple(sorted(found, key=lambda r: -max(r.host_seconds, r.gpu_seconds)))[:_MOST_ROWS]
+    return tuple(sorted(found, key=lambda r: -max(r.host_seconds, r.gpu_seconds)))
 
 
 def _outermost(ranges: Table) -> Table:

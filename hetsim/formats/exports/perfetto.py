@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from hetsim.core.host_activity import HOST_STATES, host_spans
 from hetsim.core.timeline import Cause, Timeline
 from hetsim.formats.atomic import replacing
 from hetsim.formats.exports.tracks import copy_tracks, memory_levels, nanoseconds, task_tracks
@@ -35,6 +38,16 @@ def _events(timeline: Timeline) -> Iterator[Event]:
             details = {"task": timeline.step_name(step), "priority": int(steps.priority[step])}
             event = {"name": timeline.codelet(step), "cat": "task", "args": details}
             yield event | _slice(thread, starts[step], ends[step])
+    spans = host_spans(timeline)
+    starts, ends = nanoseconds(spans.start), nanoseconds(spans.end)
+    for number in np.unique(spans.thread).tolist() if timeline.threads else ():
+        thread += 1
+        yield from _track(thread, timeline.threads[number])
+        own = np.flatnonzero(spans.thread == number)
+        for span in own[np.argsort(spans.start[own], kind="stable")].tolist():
+            details = {"task": timeline.step_name(int(spans.step[span]))}
+            event = {"name": HOST_STATES[spans.state[span]], "cat": "host", "args": details}
+            yield event | _slice(thread, starts[span], ends[span])
     starts, ends = nanoseconds(copies.start), nanoseconds(copies.end)
     for track, (name, moved) in enumerate(copy_tracks(timeline), start=thread + 1):
         yield from _track(track, name)

@@ -18,6 +18,7 @@ from hetsim.report.blocks import (
 from hetsim.report.page import inputs_section, write_page
 from hetsim.report.platform_graph import Topology, link_table, platform_chart
 from hetsim.report.run import charts, tables
+from hetsim.report.run.profile_tables import findings_blocks, profile_blocks
 from hetsim.report.run.summary import summary_blocks
 from hetsim.report.style import codelet_colours
 from hetsim.report.text import counted
@@ -42,7 +43,7 @@ def report_page(result: Result) -> Page:
     runs = result.runs
     colours = codelet_colours(run.timeline for run in runs)
     sections = [
-        Section("Summary", summary_blocks(result, colours)),
+        Section("Summary", [*summary_blocks(result, colours), *findings_blocks(result)]),
         Section("Timeline", [_timeline(runs, partners, colours)], _HOW_TO_MOVE),
         Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
         Section("Transfers", _transfers(result, colours)),
@@ -89,6 +90,10 @@ def topology(result: Result, run: Run) -> Topology:
 def _subtitle(result: Result) -> str:
     timeline = result.best.timeline
     gpus = sum(timeline.nodes[worker.node].is_gpu for worker in timeline.workers)
+    if result.best.facts:
+        kernels = counted(len(timeline.tasks), "kernel")
+        how = "as recorded" if result.best.scheduler == "recorded" else "replayed from a profile"
+        return f"{kernels} on {counted(gpus, 'GPU')}, {how}"
     counts = {"CPU worker": len(timeline.workers) - gpus, "GPU": gpus}
     machine = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
     preset = result.settings.get("runtime.preset") or result.settings.get("platform.runtime.preset")
@@ -97,6 +102,8 @@ def _subtitle(result: Result) -> str:
 
 
 def _profile(run: Run, colours: Mapping[str, str]) -> list[Block]:
+    if run.facts:
+        return profile_blocks(run.facts, run.completion, colours)
     profile = tables.profile_table(run, colours)
     return [profile, charts.workers_chart(run)] if run.makespan > 0 else [profile]
 
@@ -107,13 +114,18 @@ def _transfers(result: Result, colours: Mapping[str, str]) -> list[Block]:
     panes: list[list[Block]] = []
     for run in result.runs:
         if len(run.timeline.copies.size):
-            note = f"Under {run.scheduler}. Times add up the copies, which may overlap."
+            note = f"Under {run.scheduler}. " * (not run.is_own_schedule)
+            note += "Times add up the copies, which may overlap."
             listed = tables.transfer_tables(run, result.account_of(run), colours)
+            if run.facts:
+                listed = [table for table in listed if table.title in ("By direction", "By link")]
             panes.append([Text(note, quiet=True), Columns([*listed, charts.matrix_chart(run)])])
         else:
             panes.append(
                 [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
             )
+    if all(run.facts for run in result.runs):  # All of a profile's copies have the same cause.
+        return [PerChoice(panes)]
     return [charts.causes_chart(result.runs), PerChoice(panes)]
 
 

@@ -13,9 +13,12 @@ class Describer {
     const [item, key] = [track.item[bar], track.key[bar]];
     if (track.isCopy(bar)) {
       if (!details) return `${track.shared.causes[key][0]} ${track.spec.merged ? "copies" : "copy"}`;
+      const step = details.copyStep[item];
+      if (track.shared.actions[details.action[step]] === "copy") return details.names[step] || "copy";
       return details.data[details.copyDatum[item]] ?? "by-value arguments";
     }
     const codelet = track.spec.codelets[key];
+    if (track.isHost(bar)) return codelet;
     if (track.spec.merged) return track.colour(bar) === track.spec.grey ? "other codelets" : codelet;
     return details?.names[item] || `${codelet}#${item}`;
   }
@@ -30,7 +33,7 @@ class Describer {
 
   facts(bar) {
     const { track } = this;
-    const pairs = track.isCopy(bar) ? this.#copyFacts(bar) : this.#taskFacts(bar);
+    const pairs = track.isCopy(bar) ? this.#copyFacts(bar) : track.isHost(bar) ? this.#hostFacts(bar) : this.#taskFacts(bar);
     const shown = track.spec.merged ? [["Lane", track.lanes[track.lane[bar]].name]] : pairs;
     const cells = shown
       .filter(([, value]) => value)
@@ -47,12 +50,20 @@ class Describer {
     return ticks > 0 ? formatTime(ticks * this.axis.tick) : "";
   }
 
+  #hostFacts(bar) {
+    const { track, details } = this;
+    const step = track.item[bar];
+    const task = track.barOfStep(step);
+    const purpose = task >= 0 ? this.name(task) : details?.names[step];
+    return [["Thread", track.lanes[track.lane[bar]].name], ...this.#timing(bar), ["For", purpose]];
+  }
+
   #taskFacts(bar) {
     const { track, details } = this;
     const step = track.item[bar];
     const basics = [
       ["Codelet", track.spec.codelets[track.key[bar]]],
-      ["Worker", track.lanes[track.lane[bar]].name],
+      [track.spec.hasStreams ? "Runs on" : "Worker", track.lanes[track.lane[bar]].name],
       ...this.#timing(bar),
     ];
     if (!details) return basics;
@@ -117,6 +128,8 @@ class Describer {
       const task = track.barOfStep(details.copyStep[track.item[bar]]);
       return { lists: task >= 0 ? [["Made for", [task]]] : [], before: [] };
     }
+    const launched = track.isHost(bar) ? track.barOfStep(track.item[bar]) : -1;
+    if (launched >= 0) return { lists: [["For", [launched]]], before: [] };
     const { bars, steps } = track.predecessors(track.item[bar], details);
     const waited = track.awaitedCopies(steps, details);
     const lists = [["Predecessors", bars], ["Copies it waited for", waited]];

@@ -33,6 +33,7 @@ class Track {
     const sharing = (total, lanes, most) => Math.max(1, Math.min(most, Math.floor(total / lanes)));
     const links = count("link");
     const heights = {
+      thread: sharing(120, count("thread"), 18),
       gpu: sharing(260, count("gpu"), 30),
       cpu: this.spec.cpusUsed ? sharing(400, count("cpu"), 22) : sharing(72, count("cpu"), 14),
       // Unlike cpu17's, a link's name cannot be guessed from its neighbours', so it keeps room for it.
@@ -101,6 +102,11 @@ class Track {
     return this.lanes[this.lane[bar]].group === "link";
   }
 
+  /** Whether it is a stretch of a host thread's time. Its item is then the step that this was for. */
+  isHost(bar) {
+    return this.lanes[this.lane[bar]].group === "thread";
+  }
+
   colour(bar) {
     return this.isCopy(bar) ? this.shared.causes[this.key[bar]][1] : this.spec.colours[this.key[bar]];
   }
@@ -161,7 +167,7 @@ class Track {
       const size = this.item.reduce((most, item) => Math.max(most, item), -1) + 1;
       const [steps, copies] = [0, 0].map(() => new Int32Array(size).fill(-1));
       for (let bar = this.item.length - 1; bar >= 0; bar--) {
-        (this.isCopy(bar) ? copies : steps)[this.item[bar]] = bar;
+        if (!this.isHost(bar)) (this.isCopy(bar) ? copies : steps)[this.item[bar]] = bar;
       }
       this.indexed = { steps, copies };
     }

@@ -9,13 +9,14 @@ import numpy as np
 from hetsim.analysis.activity import awaited_copies
 from hetsim.analysis.columns import ESTIMATED, owners, step_nodes
 from hetsim.analysis.result import Run
+from hetsim.core.host_activity import HOST_STATES
 from hetsim.core.program import MODE_NAMES, Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 from hetsim.report.blocks import Cell, Track
 from hetsim.report.names import shortened
 from hetsim.report.style import CAUSE_COLOURS, NARROW_NAME, OTHER, TIME_MARGINS, Spec, estimate_tags
 from hetsim.report.text import Unit, counted, duration, time_range, time_unit
-from hetsim.report.timeline.lanes import Bars, Lanes, lay_out, merge
+from hetsim.report.timeline.lanes import STATE_COLOURS, Bars, Lanes, key_colours, lay_out, merge
 from hetsim.report.timeline.packing import pack
 
 ROOM = 12_500_000  # characters of packed data; with Plotly itself, a page stays under 20 MB
@@ -53,6 +54,8 @@ def track(run: Run) -> Track:
         "area bound": run.bounds.area,
         "transfer bound": run.bounds.transfer,
     }
+    if run.is_own_schedule:  # No scheduler could bring it nearer to a bound.
+        bounds = {}
     path = run.chain.tasks.tolist()
     return Track(run.timeline, bounds=bounds, critical_path=path, estimate=run.estimate)
 
@@ -103,6 +106,11 @@ class Packer:
         used = [cause for cause in Cause if any(cause in lanes.causes for lanes in layouts)]
         legend = {
             "": _codelet_legend(timelines, colours),
+            "Host threads": [
+                Cell(state, colour=STATE_COLOURS[state])
+                for state in HOST_STATES
+                if any(lanes.states for lanes in layouts)
+            ],
             "Copies": [Cell(cause.label, colour=CAUSE_COLOURS[cause]) for cause in used],
         }
         return PackedGantts(
@@ -145,8 +153,7 @@ def _merged(lanes: Lanes, span: float, colours: Mapping[str, str], tracks: int) 
     bars = lanes.bars
     grey = [n for n, name in enumerate(lanes.codelets) if colours.get(name) == OTHER]
     if grey:
-        workers = sum(lane.group != "link" for lane in lanes.lanes)
-        is_grey = np.isin(bars.key, grey) & (bars.lane < workers)
+        is_grey = np.isin(bars.key, grey) & ~lanes.in_group("link")[bars.lane]
         bars = replace(bars, key=np.where(is_grey, grey[0], bars.key))
     slices = _MERGED_BARS * 4 // max(tracks, 4) // len(lanes.lanes)
     return merge(bars, span, min(max(slices, 20), 2000))
@@ -158,22 +165,29 @@ def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
     wide, narrow = shortened(names, _LANE_NAME), shortened(names, NARROW_NAME)
     return {
         "lanes": list(zip(names, groups, wide, narrow, strict=True)),
-        "codelets": lanes.codelets,
-        "colours": [colours.get(codelet, OTHER) for codelet in lanes.codelets],
+        "codelets": lanes.keys,
+        "colours": key_colours(lanes, colours),
         "grey": OTHER,
         "nodes": [node.name for node in timeline.nodes],
         "workerNodes": [worker.node for worker in timeline.workers],
+        "hasStreams": bool(timeline.streams),
         "cpusUsed": timeline.tasks_on()["cpu"] > 0,
-        "finish": ["makespan", timeline.makespan],
+        "finish": _finish(timeline),
         "span": max(shared_span([timeline]), track.until),
         "bounds": [[name, seconds] for name, seconds in track.bounds.items() if seconds > 0],
         "critical": pack({"steps": np.array(track.critical_path, dtype=np.int64)}),
     }
 
 
+def _finish(timeline: Timeline) -> tuple[str, float]:
+    if Run(timeline).is_own_schedule:
+        return "completion", timeline.completion
+    return "makespan", timeline.makespan
+
+
 def _captioned(track: Track, spec: Spec) -> PackedTrack:
     timeline = track.timeline
-    parts = [duration(timeline.makespan), counted(len(timeline.tasks), "task")]
+    parts = [duration(_finish(timeline)[1]), counted(len(timeline.tasks), "task")]
     if track.estimate:
         parts[0] += f" (expect completion in {time_range(*track.estimate)})"
     if copies := len(timeline.copies.end):

@@ -10,7 +10,7 @@ from hetsim.report.names import labels
 from hetsim.report.style import CAUSE_COLOURS, INK, MUTED, OTHER, figure, rows_axis, unit_axis
 from hetsim.report.text import Unit, duration, plain
 from hetsim.report.timeline.gantt import shared_span
-from hetsim.report.timeline.lanes import Bars, lay_out, merge
+from hetsim.report.timeline.lanes import Bars, Lanes, key_colours, lay_out, merge
 
 _MOST_BARS = 8000  # Plotly takes about a second to draw this many
 _DASHES = ("dot", "dash", "dashdot")
@@ -24,16 +24,16 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
         slices = max(_MOST_BARS // 2 // len(lanes.lanes), 10)
         bars = merge(bars, shared_span([timeline]), slices)
         title += f", merged into {slices} slices of time"
-    is_copy = bars.lane >= len(timeline.workers)
+    is_copy = lanes.in_group("link")[bars.lane]
     short = dict(zip(lanes.codelets, labels(lanes.codelets), strict=True))
-    codelets = {n: (name, colours.get(name, OTHER)) for n, name in enumerate(lanes.codelets)}
+    codelets = dict(enumerate(zip(lanes.keys, key_colours(lanes, colours), strict=True)))
     causes = {int(cause): (cause.label, CAUSE_COLOURS[cause]) for cause in Cause}
     traces = []
     for among, names in ((~is_copy, codelets), (is_copy, causes)):
         for key in np.unique(bars.key[among]).tolist():
             chosen = np.flatnonzero(among & (bars.key == key))
             name, colour = names[key]
-            hover = [_hover(timeline, bars, bar, name) for bar in chosen.tolist()]
+            hover = [_hover(timeline, lanes, bars, bar, name) for bar in chosen.tolist()]
             trace = {
                 "type": "bar",
                 "orientation": "h",
@@ -71,10 +71,10 @@ def gantt_chart(track: Track, colours: Mapping[str, str], unit: Unit) -> Chart:
     return Chart(chart, title)
 
 
-def _hover(timeline: Timeline, bars: Bars, bar: int, name: str) -> str:
-    item = int(bars.item[bar])
-    if item >= 0 and bars.lane[bar] < len(timeline.workers):
+def _hover(timeline: Timeline, lanes: Lanes, bars: Bars, bar: int, name: str) -> str:
+    item, group = int(bars.item[bar]), lanes.lanes[bars.lane[bar]].group
+    if item >= 0 and group in ("gpu", "cpu"):
         name = timeline.step_name(item)
-    elif item >= 0 and (datum := timeline.copies.datum[item]) >= 0:
+    elif item >= 0 and group == "link" and (datum := timeline.copies.datum[item]) >= 0:
         name = f"{timeline.data[datum].name} ({name})"
     return f"{plain(name)}<br>{duration(bars.end[bar] - bars.start[bar])}"

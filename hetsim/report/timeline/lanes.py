@@ -1,20 +1,30 @@
-"""A timeline as bars in lanes: one lane per worker, then one per link direction."""
+"""A timeline as bars in lanes: one per host thread, stream, worker and link direction."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import step_codelets
+from hetsim.analysis.columns import Flags, step_codelets
+from hetsim.core.host_activity import HOST_STATES, host_spans
+from hetsim.core.program import Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
+from hetsim.report.style import OTHER
 from hetsim.report.text import arrows
 
 _MOST_IDLE_LINKS = 8  # with more link directions than this, those that carried nothing are left out
+STATE_COLOURS = {
+    "host code": "#7c6f9b",
+    "launching": "#c9a0dc",
+    "waiting": "#d5d9de",
+    "memset": OTHER,
+}
 
 
 @dataclass(frozen=True)
 class Lane:
     name: str
-    group: str  # gpu, cpu or link
+    group: str  # thread, gpu, cpu or link
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Bars:
     lane: Ints
     start: Floats
     end: Floats
-    key: Ints  # a position in `Lanes.codelets`, or in a link's lane a Cause
+    key: Ints  # a position in `Lanes.keys`, or in a link's lane a Cause
     item: Ints  # a step, or in a link's lane a copy; -1 once bars are merged
 
 
@@ -34,29 +44,71 @@ class Lanes:
     codelets: list[str]
     causes: list[Cause]
     bars: Bars
+    states: tuple[str, ...] = ()  # what else a bar may show, in a program with streams
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.codelets, *self.states]
+
+    def in_group(self, *groups: str) -> Flags:
+        """By lane."""
+        return np.array([lane.group in groups for lane in self.lanes])
+
+
+_Columns = tuple[Floats, Floats, Ints, Ints]  # the start, end, key and item of a lane's bars
+_Filled = tuple[Lane, _Columns]
 
 
 def lay_out(timeline: Timeline) -> Lanes:
-    steps, copies, tasks = timeline.steps, timeline.copies, timeline.tasks
-    lanes = [
-        Lane(worker.name, "gpu" if timeline.nodes[worker.node].is_gpu else "cpu")
-        for worker in timeline.workers
-    ]
+    copies = timeline.copies
     codelets, codelet = step_codelets(timeline)
-    lane, item = [steps.worker[tasks]], [tasks]
-    start, end = [steps.start[tasks]], [steps.end[tasks]]
-    key = [codelet[tasks]]
-    for name, carried in _copies_by_link(timeline).items():
-        lane.append(np.full(len(carried), len(lanes)))
-        lanes.append(Lane(arrows(name), "link"))
-        item.append(carried)
-        start.append(copies.start[carried])
-        end.append(copies.end[carried])
-        key.append(copies.cause[carried])
+    states = (*HOST_STATES, "memset") if timeline.streams else ()
+    key = np.where(timeline.steps.action == Action.MEMSET, len(codelets) + len(states) - 1, codelet)
+    filled = [*_threads(timeline, len(codelets)), *_devices(timeline, key)]
+    for name, own in _copies_by_link(timeline).items():
+        columns = (copies.start[own], copies.end[own], copies.cause[own], own)
+        filled.append((Lane(arrows(name), "link"), columns))
+    lanes, contents = zip(*filled, strict=True)
+    lane = np.repeat(np.arange(len(lanes)), [len(columns[0]) for columns in contents])
+    bars = _in_order(Bars(lane, *map(np.concatenate, zip(*contents, strict=True))))
     causes = [Cause(cause) for cause in np.unique(copies.cause).tolist()]
-    join = np.concatenate
-    bars = _in_order(Bars(join(lane), join(start), join(end), join(key), join(item)))
-    return Lanes(lanes, codelets, causes, bars)
+    return Lanes(list(lanes), codelets, causes, bars, states)
+
+
+def key_colours(lanes: Lanes, colours: Mapping[str, str]) -> list[str]:
+    """`colours` are those of the codelets."""
+    of_codelets = [colours.get(codelet, OTHER) for codelet in lanes.codelets]
+    return [*of_codelets, *(STATE_COLOURS[state] for state in lanes.states)]
+
+
+def _threads(timeline: Timeline, first_key: int) -> Iterator[_Filled]:
+    if timeline.streams:
+        spans = host_spans(timeline)
+        for thread in np.unique(spans.thread).tolist():
+            own = spans.thread == thread
+            columns = (spans.start[own], spans.end[own], first_key + spans.state[own])
+            name = timeline.threads[thread] if timeline.threads else "host"
+            yield Lane(name, "thread"), (*columns, spans.step[own])
+
+
+def _devices(timeline: Timeline, key: Ints) -> Iterator[_Filled]:
+    """The streams, and then the workers, unless the streams have left them nothing to run."""
+    steps = timeline.steps
+
+    def columns(own: Ints) -> _Columns:
+        return steps.start[own], steps.end[own], key[own], own
+
+    ran = np.flatnonzero(np.isin(steps.action, (Action.TASK, Action.MEMSET)))
+    for stream in np.unique(steps.stream[ran]).tolist():
+        if stream >= 0:
+            yield Lane(timeline.streams[stream], "gpu"), columns(ran[steps.stream[ran] == stream])
+    scheduled = ran[steps.stream[ran] < 0]
+    if len(scheduled) or not len(ran):
+        scheduled = scheduled[np.argsort(steps.worker[scheduled], kind="stable")]
+        bounds = np.searchsorted(steps.worker[scheduled], np.arange(1, len(timeline.workers)))
+        for worker, own in zip(timeline.workers, np.split(scheduled, bounds), strict=True):
+            group = "gpu" if timeline.nodes[worker.node].is_gpu else "cpu"
+            yield Lane(worker.name, group), columns(own)
 
 
 def _copies_by_link(timeline: Timeline) -> dict[str, Ints]:

@@ -1,0 +1,93 @@
+"""The tables of a run whose workload is a profile."""
+
+from collections.abc import Mapping
+
+from hetsim.analysis.account import percent
+from hetsim.analysis.idle import IDLE_CAUSES
+from hetsim.analysis.profile_facts import ProfileFacts
+from hetsim.analysis.result import Result
+from hetsim.analysis.transfers import format_volume
+from hetsim.report.blocks import Block, Cell, Columns, Row, Table
+from hetsim.report.run.tables import meter
+from hetsim.report.text import duration
+
+
+def profile_blocks(facts: ProfileFacts, total: float, colours: Mapping[str, str]) -> list[Block]:
+    """`total` is the run's completion time."""
+    small = [table for table in (_idle(facts, total), _copies(facts)) if table.rows]
+    wide = [table for table in (_kernels(facts, colours), _ranges(facts)) if table.rows]
+    return [Columns(small), *wide]
+
+
+def findings_blocks(result: Result) -> list[Block]:
+    facts = None if result.comparison else result.best.facts
+    rows = [[text] for text in facts.findings] if facts else []
+    return [Table(["What else the profile shows"], rows, "Findings")] if rows else []
+
+
+def _idle(facts: ProfileFacts, total: float) -> Table:
+    rows: list[Row] = [
+        [
+            Cell(cause, note=IDLE_CAUSES[cause]),
+            duration(seconds),
+            meter(percent(seconds, total), seconds, total),
+        ]
+        for cause, seconds in sorted(facts.idle.items(), key=lambda pair: -pair[1])
+        if seconds > 1e-9 * total
+    ]
+    note = "time with no kernel running, averaged over the GPUs in use"
+    return Table(["Cause", "Time", "Of the run"], rows, "Why the GPU was idle", note)
+
+
+def _kernels(facts: ProfileFacts, colours: Mapping[str, str]) -> Table:
+    rows: list[Row] = [
+        [
+            Cell(
+                kernel.name,
+                colour=colours.get(kernel.name, ""),
+                fold=("Full name", kernel.full_name * (kernel.full_name != kernel.name)),
+            ),
+            meter(duration(kernel.seconds), kernel.seconds, facts.kernels[0].seconds),
+            f"{kernel.count:,}",
+            duration(kernel.seconds / kernel.count, 3),
+            percent(kernel.share, 1.0),
+        ]
+        for kernel in facts.kernels
+    ]
+    headings = ["Kernel", "Total", "Launches", "Mean", "Fills the GPU"]
+    return Table(headings, rows, "Kernels", _cut(facts.kernels_left_out), sorted_by="Total")
+
+
+def _copies(facts: ProfileFacts) -> Table:
+    rows: list[Row] = [
+        [
+            copy.name,
+            f"{copy.count:,}",
+            format_volume(copy.size),
+            meter(duration(copy.seconds), copy.seconds, facts.copies[0].seconds),
+        ]
+        for copy in facts.copies
+    ]
+    return Table(
+        ["Kind", "Copies", "Bytes", "Time"], rows, "Copies", "with any staging on the host"
+    )
+
+
+def _ranges(facts: ProfileFacts) -> Table:
+    most = max((max(each.host_seconds, each.gpu_seconds) for each in facts.ranges), default=0.0)
+    rows: list[Row] = [
+        [
+            each.name,
+            f"{each.count:,}",
+            meter(duration(each.host_seconds), each.host_seconds, most),
+            meter(duration(each.gpu_seconds), each.gpu_seconds, most),
+        ]
+        for each in facts.ranges
+    ]
+    notes = ["the GPU's time is that of the kernels and copies launched within the range"]
+    note = "; ".join(filter(None, [*notes, _cut(facts.ranges_left_out)]))
+    return Table(["Range", "Count", "On the host", "On the GPU"], rows, "Time by range", note)
+
+
+def _cut(left_out: int) -> str:
+    return f"the {left_out:,} that take least are left out" if left_out else ""
