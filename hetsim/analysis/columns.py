@@ -8,13 +8,41 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 Flags = NDArray[np.bool_]
 
 # A duration with one of these bases is an estimate: nothing near its size was measured.
-ESTIMATED = ("extrapolated", "carried", "roofline", "speed-up")
+ESTIMATED = ("extrapolated", "carried", "scaled", "roofline", "speed-up")
 
 
 def step_nodes(timeline: Timeline) -> Ints:
     """The memory that each step's worker works in; -1 for a directive."""
     nodes = np.array([*(worker.node for worker in timeline.workers), -1], dtype=np.int64)
     return nodes[timeline.steps.worker]
+
+
+def held_workers(timeline: Timeline, tasks: Ints) -> tuple[Ints, Ints]:
+    """A step and a worker for each worker that these tasks held; a wide task has several."""
+    others = timeline.co_workers
+    if not len(others.step):
+        return tasks, timeline.steps.worker[tasks]
+    own = np.isin(others.step, tasks)
+    return (
+        np.concatenate((tasks, others.step[own])),
+        np.concatenate((timeline.steps.worker[tasks], others.worker[own])),
+    )
+
+
+def cores_held(timeline: Timeline) -> Ints:
+    """By step, the cores of all the workers that it held. A GPU counts as one."""
+    step, worker = held_workers(timeline, timeline.tasks)
+    cores = np.array([each.cores for each in timeline.workers], dtype=np.int64)
+    return totals(step, cores[worker], len(timeline.steps.action)).astype(np.int64)
+
+
+def class_widths(timeline: Timeline) -> Ints:
+    """By class and node, how many workers a task holds there."""
+    worker_cores = np.ones(len(timeline.nodes), dtype=np.int64)
+    for worker in timeline.workers:
+        worker_cores[worker.node] = worker.cores
+    cores = np.array([each.cores for each in timeline.classes], dtype=np.int64)
+    return np.where(gpu_nodes(timeline), 1, -(-cores[:, None] // worker_cores))
 
 
 def gpu_nodes(timeline: Timeline) -> Flags:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.analysis.columns import step_codelets, step_nodes
+from hetsim.analysis.columns import cores_held, step_codelets, step_nodes
 from hetsim.analysis.transfers import DIRECTIONS, copy_directions
 from hetsim.core.timeline import Cause, Ints, Timeline
 
@@ -22,6 +22,7 @@ def task_table(timeline: Timeline) -> Table:
         "task": _step_names(timeline, tasks),
         "codelet": _named(names, codelet[tasks]),
         "worker": _named([worker.name for worker in timeline.workers], steps.worker[tasks]),
+        "cores": cores_held(timeline)[tasks].tolist(),
         "memory": _named([each.name for each in timeline.nodes], node),
         "region": _named(timeline.regions, steps.region[tasks]),
         "priority": steps.priority[tasks].tolist(),
@@ -63,7 +64,7 @@ def run_table(summaries: Sequence[Mapping[str, Any]]) -> Table:
             if isinstance(value, Mapping):
                 stem, unit = (key[:-2], "_s") if key.endswith("_s") else (key, "")
                 row.update({f"{stem}_{part}{unit}": figure for part, figure in value.items()})
-            else:
+            elif not isinstance(value, list):
                 row[key] = value
     columns = dict.fromkeys(key for row in rows for key in row)
     return {column: [row.get(column) for row in rows] for column in columns}

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+import numpy as np
+
 from hetsim.core.footprint import Operands
 from hetsim.core.gpu_figures import GpuFigures
 
@@ -27,6 +29,7 @@ class Measurement:
     alone: float = 0.0
     predicted: float | None = None  # what schedulers believe, where that differs from the mean
     flops: float = 0.0
+    power: float = 0.0  # as in a Model
 
     def describes(self, operands: Operands) -> bool:
         if self.size != operands.size or not _same_dtype(self.dtype, operands.dtype):
@@ -57,7 +60,8 @@ class Estimate:
     """A duration, what it rests on, and how it varies."""
 
     seconds: float
-    # One of given, recorded, measured, interpolated, extrapolated, carried, roofline and speed-up.
+    # One of given, recorded, measured, interpolated, extrapolated, carried, scaled, roofline and
+    # speed-up.
     basis: str
     predicted: float  # what schedulers believe
     launch: float = 0.0
@@ -66,6 +70,7 @@ class Estimate:
     implementation: str = ""
     lead: float = 0.0  # from a call until an idle GPU starts on it
     share_alone: float = 1.0  # of `seconds`, on a CPU whose other workers are idle
+    power: float = 0.0  # as in a Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +82,20 @@ class Model:
     regression: PowerLaw | None = None  # by default one is fitted around the size asked for
     source: str = ""
     measured_on: GpuFigures | None = None  # the GPU, as it was when a calibration timed it
+    power: float = 0.0  # watts that replace the device's `busy` for this codelet; 0 leaves that
+
+    def power_at(self, operands: Operands) -> float:
+        """That of the row for these operands, or between those of the two nearest sizes.
+
+        Power levels off as a kernel fills its device, so it is never extrapolated.
+        """
+        rows = [r for r in self.history if r.power and _same_dtype(r.dtype, operands.dtype)]
+        exact = [row for row in rows if row.describes(operands)]
+        if exact or not rows:
+            return exact[0].power if exact else self.power
+        rows = sorted((row for row in rows if row.dtype == rows[-1].dtype), key=lambda r: r.size)
+        sizes, powers = [row.size for row in rows], [row.power for row in rows]
+        return float(np.interp(np.log1p(operands.size), np.log1p(sizes), powers))
 
     def estimate(self, operands: Operands) -> Estimate | None:
         rows = [row for row in self.history if _same_dtype(row.dtype, operands.dtype)]

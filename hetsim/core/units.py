@@ -31,6 +31,8 @@ _SECONDS = {
     )
     for name in names.split()
 }
+_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3}
+_LARGEST_POWER = 1e9
 _PER_SECOND = re.compile(r"(/s|/sec|/second|ps)$", re.IGNORECASE)
 _LARGEST_SIZE = 2**56  # sums of sizes must fit 64-bit columns
 
@@ -107,6 +109,15 @@ def parse_flop_rate(value: str | float) -> float:
     return _usable_rate(rate, value)
 
 
+def parse_power(value: str | float) -> float:
+    """Watts. A bare number counts watts."""
+    number, unit = _split(value, "a power", "200 W")
+    watts = _in_base_units(number, unit, _WATTS, value, "W, kW")
+    if watts > _LARGEST_POWER:
+        raise InputError(f"the power '{value}' is past the limit of 1 GW", fix="Check its unit.")
+    return watts
+
+
 def _usable_rate(rate: float, value: str | float) -> float:
     if not 0 < rate < math.inf:
         raise InputError(f"a rate must be finite and above zero, unlike '{value}'")
@@ -139,6 +150,21 @@ def format_size(size: float, digits: int = 4) -> str:
 
 def format_bandwidth(rate: float, digits: int = 4) -> str:
     return _scaled(rate, _decimal_units("B/s"), digits)
+
+
+def format_power(watts: float, digits: int = 4) -> str:
+    return _scaled(watts, ((1e3, "kW"), (1.0, "W")), digits)
+
+
+def format_energy(joules: float, digits: int = 4) -> str:
+    if joules == 0:
+        return "0 J"
+    return _scaled(joules, (*_decimal_units("J"), (1e-3, "mJ"), (1e-6, "uJ")), digits)
+
+
+def format_cost(cost: float, digits: int = 4) -> str:
+    """A cost has no unit, since it is in whichever currency the platform's price is."""
+    return f"{Decimal(f'{cost:.{digits}g}'):,f}"
 
 
 def format_flops(flops: float, digits: int = 4) -> str:

@@ -10,7 +10,7 @@ from hetsim.core.errors import InputError, listing, suggest, warn
 from hetsim.core.footprint import Operands, describe_operands
 from hetsim.core.like_gpus import warn_of_unlike_models
 from hetsim.core.models import Estimate, Model
-from hetsim.core.platform import Device, Gpu, Host, Platform
+from hetsim.core.platform import Device, Gpu, Host, Platform, wide_label
 from hetsim.core.program import SCRATCH, Datum, Kernel, Task
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo
@@ -18,6 +18,7 @@ from hetsim.core.units import format_size
 from hetsim.planning.kernel_names import read_name
 from hetsim.planning.origins import Origins
 from hetsim.planning.plan import Cost
+from hetsim.planning.power import with_own_power
 
 
 class CostTable:
@@ -78,6 +79,7 @@ class CostTable:
         ]
         if not any(staffed):
             raise self._nowhere_to_run(kernel, operands, task)
+        staffed = self._where_wide_enough(kernel, staffed, task)
         fitting = [
             None if 0 < node.capacity < (room if node.is_gpu else operands.size) else estimate
             for node, estimate in zip(self.nodes, staffed, strict=True)
@@ -97,6 +99,21 @@ class CostTable:
         if (kernel.time or kernel.device) and sum(e is not None for e in possible) == 1:
             cost.sole_node = cost.nodes.bit_length() - 1
         return cost
+
+    def _where_wide_enough(
+        self, kernel: Kernel, estimates: list[Estimate | None], task: str
+    ) -> list[Estimate | None]:
+        pairs = list(zip(self.devices, estimates, strict=True))
+        kept = [None if _is_too_narrow(device, kernel) else estimate for device, estimate in pairs]
+        if not any(kept):
+            most = max(d.cores for d, estimate in pairs if estimate and isinstance(d, Host))
+            raise InputError(
+                f"task '{task}' needs {kernel.cores} cores of one host, and the widest host "
+                f"where it can run has {most} in use",
+                fix=f"Give it at most {most} `cores`, or give the host more with `workers` in the "
+                "platform or `use: {cpu_workers: N}`.",
+            )
+        return kept
 
     def _estimates(self, kernel: Kernel, operands: Operands, task: str) -> list[Estimate | None]:
         own = [self._estimate(kernel, operands, device) for device in self.devices]
@@ -120,6 +137,7 @@ class CostTable:
                     f"task '{task}' would take {estimate.seconds} s on '{device.name}'",
                     fix="A duration must be a finite number, and not negative.",
                 )
+            estimate = with_own_power(estimate, self._own_models(kernel, device), operands, device)
             result.append(estimate if speedup == 1 else _faster(estimate, speedup))
         return result
 
@@ -139,7 +157,14 @@ class CostTable:
         found = self._find_model(kernel.codelet, operands, device)
         if found and isinstance(device, Gpu):
             return self._origins.of_model(*found, kernel, operands, device)
+        if found and isinstance(device, Host) and _is_for_one_core(found[1].device, kernel, device):
+            return replace(_faster(found[0], device.cores_per_worker), basis="scaled")
         return found[0] if found else None
+
+    def _own_models(self, kernel: Kernel, device: Device) -> Iterator[Model]:
+        for name in self._names(kernel.codelet):
+            for label in device.labels:
+                yield from self.models.implementations(name, label)
 
     def _find_model(
         self, codelet: str, operands: Operands, device: Device
@@ -175,6 +200,8 @@ class CostTable:
         what = scenario.graph.calibrate_arguments
         if not what:
             what = f"--scenario {quote(scenario.place.file) if scenario.place else 'SCENARIO'}"
+        elif (width := scenario.use.cores_per_worker or 1) > 1:
+            what += f" --cores-per-worker {width}"
         place = scenario.platform.place
         own = place and Path(place.file).parent != bundled_folder("platforms")
         return f"hetsim calibrate {what} -o {quote(place.file) if place and own else 'mine.yaml'}"
@@ -213,10 +240,14 @@ class CostTable:
     def _note_caveat(
         self, kernel: Kernel, device: Device, estimate: Estimate | None, fits: bool
     ) -> None:
-        if estimate is None:
+        if _is_too_narrow(device, kernel):
+            caveat = "too wide"
+        elif estimate is None:
             own = self.scenario.codelets.get(kernel.codelet)
             has_no_code = own is not None and not (own.cpu if _is_cpu(device) else own.gpu)
             caveat = "" if kernel.time or has_no_code else "unmodelled"
+        elif _keeps_one_core_time(estimate, kernel, device):
+            caveat = "not widened"
         else:
             caveat = estimate.basis if fits else "too large"
         self._warnings.setdefault((caveat, device.kind), {})[kernel.codelet] = None
@@ -243,10 +274,16 @@ class CostTable:
                     suggest(name, filter(None, known)),
                 )
         measure = f"`{self._calibrate_command()}` measures it"
+        width = scenario.use.cores_per_worker or 1
         messages = {
             "unmodelled": f"there is no model, so it is never run there; {measure}",
             "extrapolated": f"the time is extrapolated beyond the measured sizes; {measure}",
             "roofline": "the time is a roofline estimate from peak rates; expect a longer one",
+            "scaled": f"no model is for {width} cores, so one core's time is divided by {width}; "
+            f"expect a longer one; {measure}",
+            "not widened": f"the stated time stays the same on a worker of {width} cores; state "
+            f"another under `{wide_label('cpu', width)}`",
+            "too wide": "some tasks need more cores than a host has, so they are never run there",
             "recorded": "there is no model, so the times recorded in the trace are used",
             "too large": "some tasks do not fit in memory, so they are never run there",
         }
@@ -273,7 +310,10 @@ def _roofline(kernel: Kernel, operands: Operands, device: Device) -> Estimate | 
     times = [amount / peak for amount, peak in limits if amount and peak]
     if not times or (kernel.flops and not rate):
         return None
-    return Estimate(max(times), "roofline", max(times))
+    seconds = max(times)
+    if isinstance(device, Host):  # its rates are those of one core
+        seconds /= max(kernel.cores, device.cores_per_worker)
+    return Estimate(seconds, "roofline", seconds)
 
 
 def _faster(estimate: Estimate, factor: float) -> Estimate:
@@ -295,6 +335,27 @@ def _is_cpu(device: Device) -> bool:
 
 def _has_worker(device: Device) -> bool:
     return not isinstance(device, Host) or device.workers > 0
+
+
+def _is_too_narrow(device: Device, kernel: Kernel) -> bool:
+    return isinstance(device, Host) and device.cores < kernel.cores
+
+
+def _is_for_one_core(label: str, kernel: Kernel, host: Host) -> bool:
+    """Whether a time under this label leaves out that the host's workers are wider.
+
+    The time of a task that states its own `cores` is for that many.
+    """
+    is_wide = label.casefold() in (each.casefold() for each in host.wide_labels)
+    return kernel.cores == 1 < host.cores_per_worker and not is_wide
+
+
+def _keeps_one_core_time(estimate: Estimate, kernel: Kernel, device: Device) -> bool:
+    return (
+        estimate.basis == "given"
+        and isinstance(device, Host)
+        and all(_is_for_one_core(label, kernel, device) for label in kernel.time)
+    )
 
 
 def _allows(pin: str, device: Device) -> bool:

@@ -35,6 +35,7 @@ def record(
         exact_durations=exact_durations,
         threads=tuple(plan.scenario.graph.threads),
         streams=tuple(plan.scenario.graph.streams),
+        price_per_hour=plan.platform.total_price,
     )
 
 
@@ -76,6 +77,7 @@ def _steps(plan: Plan, step_log: log.StepLog) -> Steps:
 
 
 def _task_class(cost: Cost, charges_launches: bool) -> TaskClass:
+    power = tuple([0.0 if e is None else e.power for e in cost.estimates])
     return TaskClass(
         cost.kernel.codelet,
         cost.kernel.flops,
@@ -83,4 +85,6 @@ def _task_class(cost: Cost, charges_launches: bool) -> TaskClass:
         tuple(["" if e is None else e.basis for e in cost.estimates]),
         tuple(["" if e is None else e.implementation for e in cost.estimates]),
         tuple([0.0 if e is None else e.launch for e in cost.estimates if charges_launches]),
+        cost.kernel.cores,
+        power if any(power) else (),
     )

@@ -137,6 +137,7 @@ FLOPS = _quantity(
 FLOP_RATE = _quantity(
     "a flop rate, such as 9.7 TFlop/s", units.parse_flop_rate, units.format_flop_rate, "Flop/s"
 )
+POWER = _quantity("a power, such as 200 W", units.parse_power, units.format_power, "W")
 INTEGER = Scalar("a whole number", parse_integer)
 COUNT = Scalar("a whole number from 0", parse_count)
 CORES = Scalar("a whole number from 1", parse_cores)
@@ -155,6 +156,7 @@ Memory = Annotated[str | int | float, MEMORY, Meta(description=SIZE.expected)]
 Bandwidth = Annotated[str | int | float, BANDWIDTH, Meta(description=BANDWIDTH.expected)]
 Flops = Annotated[str | int | float, FLOPS, Meta(description=FLOPS.expected)]
 FlopRate = Annotated[str | int | float, FLOP_RATE, Meta(description=FLOP_RATE.expected)]
+Watts = Annotated[str | int | float, POWER, Meta(description=POWER.expected)]
 Integer = Annotated[str | int | float, INTEGER, Meta(description=INTEGER.expected)]
 Count = Annotated[str | int | float, COUNT, Meta(description=COUNT.expected)]
 Cores = Annotated[str | int | float, CORES, Meta(description=CORES.expected)]

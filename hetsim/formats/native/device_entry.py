@@ -11,6 +11,8 @@ from hetsim.core.gpu_figures import REDUCED_PRECISIONS, GpuFigures
 from hetsim.core.gpu_table import Card, card_of_kind, cards, find_card, resized
 from hetsim.core.graph import ELEMENT_SIZES
 from hetsim.core.platform import Gpu, Host
+from hetsim.core.power import Power
+from hetsim.core.units import format_power
 from hetsim.formats.document import fields
 from hetsim.formats.document.fields import (
     Bandwidth,
@@ -22,6 +24,7 @@ from hetsim.formats.document.fields import (
     Size,
     Text,
     Time,
+    Watts,
 )
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import Entry, parse, parse_each, scalars, written
@@ -39,6 +42,19 @@ _CAPACITY = Scalar(
 Capacity = Annotated[str | int | float, _CAPACITY, msgspec.Meta(description=_CAPACITY.expected)]
 
 
+class PowerEntry(Entry, kw_only=True):
+    """What a device draws with nothing to do, and in all when it is fully busy."""
+
+    idle: Watts
+    busy: Watts
+
+
+class GpuPowerEntry(PowerEntry, kw_only=True):
+    """What a GPU draws with nothing to do, and in all while it runs a kernel."""
+
+    measured_on: Name | None = None
+
+
 class HostEntry(Entry, kw_only=True):
     """One host memory (a NUMA node) and its CPU workers. Rates are those of one worker."""
 
@@ -48,6 +64,7 @@ class HostEntry(Entry, kw_only=True):
     memory: Capacity | None = None
     flop_rate: FlopRate | dict[str, FlopRate] | None = None
     memory_bandwidth: Bandwidth | None = None
+    power: PowerEntry | None = None
     source: Text | None = None
 
 
@@ -72,12 +89,14 @@ class GpuEntry(FiguresEntry, kw_only=True):
     staging_piece: Size | None = None
     page_size: Size | None = None
     fault_cost: Time | None = None
+    power: GpuPowerEntry | None = None
     source: Text | None = None
 
 
 def read_host(node: Node) -> Host:
     values: dict[str, Any] = {"kind": "cpu", "memory": 0} | scalars(node, HostEntry)
-    return Host(**values, flop_rates=_rates(node["flop_rate"]), place=node.place)
+    rates, power = _rates(node["flop_rate"]), _power(node["power"], values["name"])
+    return Host(**values, flop_rates=rates, power=power, place=node.place)
 
 
 def read_gpu(node: Node, number: int) -> Gpu:
@@ -97,7 +116,22 @@ def read_gpu(node: Node, number: int) -> Gpu:
         "name": f"gpu{number}",
         "source": describe_card(card) if card else "",
     }
-    return Gpu(**defaults | values | vars(read_figures(node)), place=node.place)
+    values = defaults | values | vars(read_figures(node))
+    return Gpu(**values, power=_power(node["power"], values["name"]), place=node.place)
+
+
+def _power(node: Node, device: str) -> Power | None:
+    if node.value is None:
+        return None
+    power = Power(**scalars(node, GpuPowerEntry))
+    if power.busy < power.idle:
+        raise node["busy"].error(
+            f"the busy power of '{device}', {format_power(power.busy)}, is under its idle power, "
+            f"{format_power(power.idle)}",
+            "`busy` is all that the device draws at work, idle power included. Raise it, or swap "
+            "the two.",
+        )
+    return power
 
 
 def card_of(node: Node) -> Card | None:
@@ -147,13 +181,18 @@ def _rates(node: Node) -> dict[str, float]:
 
 
 def host_entry(host: Host) -> dict[str, Any]:
-    return _in_order(written(host, HostEntry) | _rates_entry("flop_rate", host.flop_rates))
+    entry = written(host, HostEntry) | _rates_entry("flop_rate", host.flop_rates)
+    return _in_order(entry | _power_entry(host.power))
 
 
 def gpu_entry(gpu: Gpu) -> dict[str, Any]:
-    own = written(gpu, GpuEntry)
+    own = written(gpu, GpuEntry) | _power_entry(gpu.power)
     own = {key: value for key, value in own.items() if key not in FiguresEntry.__struct_fields__}
     return _in_order({"name": gpu.name} | figures_entry(gpu.figures) | own)
+
+
+def _power_entry(power: Power | None) -> dict[str, Any]:
+    return {"power": written(power, GpuPowerEntry)} if power else {}
 
 
 def figures_entry(figures: GpuFigures) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import msgspec
 from hetsim.core.errors import InputError
 from hetsim.core.graph import ELEMENT_SIZES
 from hetsim.core.models import Measurement, Model, ModelSet, PowerLaw
-from hetsim.formats.document.fields import Count, Flops, Name, Real, Scalar, Size, Text, Time
+from hetsim.formats.document.fields import POWER, Count, Flops, Name, Real, Scalar, Size, Text, Time
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT, Node, check_format, read_document
 from hetsim.formats.document.validation import Entry, FileEntry, scalars, validate_file, written
@@ -28,6 +28,21 @@ def _parse_shape(value: str | int) -> str:
     return " ".join(operands)
 
 
+def _parse_own_power(value: str | float) -> float:
+    watts: float = POWER.parse(value)
+    if watts == 0:
+        fix = "Give all that the device draws while it runs the codelet, or leave `power` out."
+        raise InputError("a codelet cannot draw 0 W", fix=fix)
+    return watts
+
+
+_OwnPower = Annotated[
+    str | int | float,
+    Scalar(POWER.expected, _parse_own_power, POWER.write),
+    msgspec.Meta(description=POWER.expected),
+]
+
+
 class Row(Entry, kw_only=True):
     """The time that a codelet takes on operands of one shape, footprint or total size."""
 
@@ -43,6 +58,7 @@ class Row(Entry, kw_only=True):
     alone: Time | None = None
     predicted: Time | None = None
     flops: Flops | None = None
+    power: _OwnPower | None = None
     samples_s: list[Annotated[float, msgspec.Meta(ge=0, le=1e12), _SAMPLE]] | None = None
 
 
@@ -63,6 +79,7 @@ class ModelEntry(Entry, kw_only=True):
     device: Name
     implementation: Name | None = None
     source: Text | None = None
+    power: _OwnPower | None = None
     measured_on: FiguresEntry | None = None
     regression: Regression | None = None
     history: list[Row] | None = None

@@ -67,6 +67,7 @@ class TimelineHeader:
     streams: tuple[str, ...] = ()
     optional_columns: tuple[str, ...] = ()  # those of the steps that are written
     has_co_workers: bool = False
+    price_per_hour: float | None = None
 
 
 def header_of(timeline: Timeline) -> TimelineHeader:
@@ -92,6 +93,7 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         timeline.streams,
         _optional_columns(timeline),
         len(timeline.co_workers.step) > 0,
+        timeline.price_per_hour,
     )
 
 
@@ -153,6 +155,7 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         planned_makespan=header.planned_makespan,
         threads=header.threads,
         streams=header.streams,
+        price_per_hour=header.price_per_hour,
         co_workers=CoWorkers(**tables.get("co_workers", {})),
     )
     _check_references(timeline)

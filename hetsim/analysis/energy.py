@@ -1,0 +1,87 @@
+"""The energy that each device takes until a run's completion, and what the run costs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetsim.analysis.columns import cores_held, step_nodes
+from hetsim.analysis.series import overlaid
+from hetsim.core.power import Power
+from hetsim.core.timeline import Floats, Ints, Timeline
+
+_HOUR = 3600.0
+
+
+@dataclass(frozen=True)
+class DeviceEnergy:
+    """Joules. A host counts as busy in proportion to the cores that are at work."""
+
+    name: str
+    is_gpu: bool
+    idle: float
+    busy: float
+    basis: str  # of its idle and busy power: measured or stated
+
+    @property
+    def total(self) -> float:
+        return self.idle + self.busy
+
+    def summary(self) -> dict[str, Any]:
+        return {"device": self.name, "idle_j": self.idle, "busy_j": self.busy, "power": self.basis}
+
+
+@dataclass(frozen=True)
+class Energy:
+    devices: tuple[DeviceEnergy, ...] = ()  # those whose power the platform gives
+    missing: tuple[str, ...] = ()  # the names of the others
+
+    @property
+    def total(self) -> float | None:
+        """None unless every device's power is known, since a partial sum would mislead."""
+        return None if self.missing else sum(device.total for device in self.devices)
+
+
+def cost_of(timeline: Timeline) -> float | None:
+    price = timeline.price_per_hour
+    return None if price is None else price * float(timeline.completion) / _HOUR
+
+
+def energy_of(timeline: Timeline) -> Energy:
+    missing = tuple(node.name for node in timeline.nodes if node.power is None)
+    if len(missing) == len(timeline.nodes):
+        return Energy(missing=missing)
+    tasks = timeline.tasks
+    nodes = step_nodes(timeline)[tasks]
+    order = np.argsort(nodes, kind="stable")
+    by_node = np.split(tasks[order], np.searchsorted(nodes[order], range(1, len(timeline.nodes))))
+    cores = cores_held(timeline)
+    devices = []
+    for number, (node, own) in enumerate(zip(timeline.nodes, by_node, strict=True)):
+        if node.power is not None:
+            watts = _busy_watts(timeline, number, node.power)[timeline.steps.task_class[own]]
+            if node.is_gpu:
+                seconds = _gpu_seconds(timeline, own)
+            else:
+                seconds = (timeline.steps.end[own] - timeline.steps.start[own]) * cores[own]
+                seconds /= max(node.cores, 1)
+            idle = node.power.idle * max(float(timeline.completion - seconds.sum()), 0.0)
+            busy = float(watts @ seconds)
+            devices.append(DeviceEnergy(node.name, node.is_gpu, idle, busy, node.power.basis))
+    return Energy(tuple(devices), missing)
+
+
+def _busy_watts(timeline: Timeline, node: int, power: Power) -> Floats:
+    """By class: the codelet's own power where a model gives one, and else the device's."""
+    own = (each.power[node] if each.power else 0.0 for each in timeline.classes)
+    return np.array([watts or power.busy for watts in own], dtype=np.float64)
+
+
+def _gpu_seconds(timeline: Timeline, tasks: Ints) -> Floats:
+    """Each kernel's part of its GPU's busy time. Those that run at once divide it equally."""
+    starts, ends = timeline.steps.start[tasks], timeline.steps.end[tasks]
+    running = overlaid(starts, ends)
+    time = running.time
+    until = np.append(0.0, np.cumsum(np.diff(time) / np.maximum(running.value[:-1], 1.0)))
+    seconds: Floats = np.interp(ends, time, until) - np.interp(starts, time, until)
+    return seconds

@@ -1,0 +1,69 @@
+"""What a run's devices draw, and the codelets that draw something else."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hetsim.core.errors import InputError, listing, warn
+from hetsim.core.footprint import Operands
+from hetsim.core.gpu_table import card_of_kind
+from hetsim.core.models import Estimate, Model
+from hetsim.core.platform import Device, Platform
+from hetsim.core.power import Power
+from hetsim.core.units import format_power
+
+
+def power_of(device: Device) -> Power | None:
+    """A measurement does not hold for a GPU whose `kind` has been changed since."""
+    power = device.power
+    if power and power.measured_on and _card(power.measured_on) != _card(device.kind):
+        return None
+    return power
+
+
+def _card(kind: str) -> str:
+    card = card_of_kind(kind)
+    return card.figures.kind if card else kind.casefold()
+
+
+def warn_of_missing_power(platform: Platform) -> None:
+    """A platform that gives no power at all has not asked for energy."""
+    if not any(device.power for device in platform.devices) and not any(
+        model.power for model in platform.models
+    ):
+        return
+    missing = [
+        f"{device.name} (its power was measured on {device.power.measured_on})"
+        if device.power
+        else device.name
+        for device in platform.devices
+        if power_of(device) is None
+    ]
+    if missing:
+        warn(
+            f"there is no total energy, since platform '{platform.name}' gives no power for "
+            f"{listing(missing, 4)}; state it, as in `power: {{idle: 40 W, busy: 200 W}}`"
+        )
+
+
+def with_own_power(
+    estimate: Estimate, models: Iterable[Model], operands: Operands, device: Device
+) -> Estimate:
+    """`models` are the codelet's on this very device, the most specific first."""
+    power = power_of(device)
+    if power is None:
+        return estimate
+    for model in models:
+        if model.implementation in ("", estimate.implementation) and (
+            watts := model.power_at(operands)
+        ):
+            if watts < power.idle:
+                raise InputError(
+                    f"the model of '{model.codelet}' on '{model.device}' draws "
+                    f"{format_power(watts)}, which is under the {format_power(power.idle)} that "
+                    f"'{device.name}' draws when idle",
+                    device.place,
+                    "A model's `power` is all that the device draws while it runs the codelet, "
+                    "so add the idle power to it.",
+                )
+            return replace(estimate, power=watts)
+    return estimate
