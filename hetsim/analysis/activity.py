@@ -13,6 +13,7 @@ from hetsim.analysis.columns import (
     latest,
     owners,
     step_nodes,
+    tasks_by_worker,
 )
 from hetsim.core.program import ANY_ORDER
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
@@ -44,16 +45,13 @@ class Activity:
 
 def activities(timeline: Timeline) -> list[Activity]:
     """By worker."""
-    steps, tasks = timeline.steps, timeline.tasks
-    tasks = tasks[np.lexsort((steps.end[tasks], steps.start[tasks], steps.worker[tasks]))]
-    firsts = np.searchsorted(steps.worker[tasks], np.arange(1, len(timeline.workers)))
     arrived, departed = _last_copies(timeline)
     _, free_from = lock_holders(timeline)
     held = holds_driver(timeline)
     blocking = Cover(timeline.copies.start[held], timeline.copies.end[held])
     return [
         _activity(timeline, own, (free_from, arrived, departed), blocking)
-        for own in np.split(tasks, firsts)
+        for own in tasks_by_worker(timeline)
     ]
 
 

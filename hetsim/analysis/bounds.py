@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.area_bound import area_bound
-from hetsim.analysis.columns import class_seconds, step_nodes, totals, workers_per_node
+from hetsim.analysis.columns import (
+    class_seconds,
+    class_widths,
+    step_nodes,
+    totals,
+    workers_per_node,
+)
 from hetsim.analysis.longest_path import longest_path
 from hetsim.analysis.transfer_bound import transfer_bound
 from hetsim.core.program import Action
@@ -54,7 +60,9 @@ def lower_bounds(timeline: Timeline) -> Bounds:
             durations, steps.predecessor_offsets, steps.predecessors, steps.action == Action.WAIT
         ),
         area_bound(
-            seconds, np.bincount(classes, minlength=len(seconds)), workers_per_node(timeline)
+            seconds * class_widths(timeline),
+            np.bincount(classes, minlength=len(seconds)),
+            workers_per_node(timeline),
         ),
         transfer_bound(timeline, np.isfinite(seconds)),
     )

@@ -29,6 +29,15 @@ def held_workers(timeline: Timeline, tasks: Ints) -> tuple[Ints, Ints]:
     )
 
 
+def tasks_by_worker(timeline: Timeline) -> list[Ints]:
+    """Each worker's tasks in the order of their starts. A wide task is in several lists."""
+    steps = timeline.steps
+    tasks, workers = held_workers(timeline, timeline.tasks)
+    order = np.lexsort((steps.end[tasks], steps.start[tasks], workers))
+    firsts = np.searchsorted(workers[order], np.arange(1, len(timeline.workers)))
+    return np.split(tasks[order], firsts)
+
+
 def cores_held(timeline: Timeline) -> Ints:
     """By step, the cores of all the workers that it held. A GPU counts as one."""
     step, worker = held_workers(timeline, timeline.tasks)

@@ -7,6 +7,7 @@ import numpy as np
 from hetsim.analysis.columns import (
     class_seconds,
     gpu_nodes,
+    held_workers,
     previous_with_key,
     step_nodes,
     workers_per_node,
@@ -18,12 +19,17 @@ class Pool:
     """The workers of one family on which every class of task takes the same time."""
 
     def __init__(self, timeline: Timeline, nodes: list[int], seconds: Floats, tasks: Ints) -> None:
-        self._steps = timeline.steps
+        self._timeline = timeline
         self.nodes = nodes
         self.is_gpu = timeline.nodes[nodes[0]].is_gpu
         self.workers = int(workers_per_node(timeline)[nodes].sum())
         self.seconds = seconds  # by class; infinite where the pool cannot run it
         self.tasks = tasks  # those that it ran, in the order in which they ended
+
+    @cached_property
+    def held(self) -> Ints:
+        """Its tasks, and then each wide one again for every further worker that it held."""
+        return held_workers(self._timeline, self.tasks)[0]
 
     def idle_share(self, starts: Floats, ends: Floats) -> Floats:
         """The share of its workers that held no task, over each of these intervals."""
@@ -38,11 +44,13 @@ class Pool:
     @cached_property
     def _holding(self) -> list[tuple[Floats, Floats]]:
         """When its workers began to hold tasks and when they ceased, sorted, with running sums."""
-        steps = self._steps
+        steps = self._timeline.steps
         starts, ends = steps.taken[self.tasks], steps.released[self.tasks]
         # A GPU takes its next task early, and must not count twice for that.
         ahead = previous_with_key(steps.worker[self.tasks])
         starts = np.clip(np.where(ahead >= 0, ends[ahead], 0.0), starts, ends)
+        joined = self.held[len(self.tasks) :]
+        starts, ends = np.append(starts, steps.start[joined]), np.append(ends, steps.end[joined])
         return [(times, np.append(0.0, np.cumsum(times))) for times in map(np.sort, (starts, ends))]
 
 

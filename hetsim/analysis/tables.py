@@ -22,7 +22,6 @@ def task_table(timeline: Timeline) -> Table:
         "task": _step_names(timeline, tasks),
         "codelet": _named(names, codelet[tasks]),
         "worker": _named([worker.name for worker in timeline.workers], steps.worker[tasks]),
-        "cores": cores_held(timeline)[tasks].tolist(),
         "memory": _named([each.name for each in timeline.nodes], node),
         "region": _named(timeline.regions, steps.region[tasks]),
         "priority": steps.priority[tasks].tolist(),
@@ -34,6 +33,7 @@ def task_table(timeline: Timeline) -> Table:
         "flops": [task_class.flops for task_class, _ in placed],
         "implementation": [task_class.implementation[n] for task_class, n in placed],
         "basis": [task_class.basis[n] for task_class, n in placed],
+        "cores": cores_held(timeline)[tasks].tolist(),
     }
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from hetsim.analysis.columns import Cover, gpu_nodes, step_codelets, step_nodes
 from hetsim.analysis.result import Run
 from hetsim.core.timeline import Floats, Timeline
-from hetsim.core.units import format_time
+from hetsim.core.units import format_energy, format_time
 
 _DIRECTIONS = {"h2d": "uploads", "d2h": "downloads", "d2d": "GPU to GPU", "h2h": "host to host"}
 _WORTH_NAMING = 0.25  # of the gap
 _CLOSE = 0.02  # an error below this needs no explaining
+SHORTEST_METERED_RUN = 0.5  # seconds: five steps of an H100's energy counter
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Comparison:
     predicted: Run
     real: tuple[Timeline, ...]  # in the order in which they ran
     residual: float | None  # the largest of those that were checked
+    gpu_joules: tuple[float, ...] = ()  # of each real run, if the GPUs' energy was measured
 
     @property
     def makespans(self) -> list[float]:
@@ -82,6 +84,30 @@ class Comparison:
     def spread(self) -> float:
         """The range of the real makespans, relative to their median."""
         return (max(self.makespans) - min(self.makespans)) / self.measured if self.measured else 0.0
+
+    @property
+    def gpu_energy(self) -> tuple[float, float] | None:
+        """The predicted joules of the GPUs and the real runs' median, where both are known."""
+        if not self.gpu_joules:
+            return None
+        predicted = sum(each.total for each in self.predicted.energy.devices if each.is_gpu)
+        return predicted, median(self.gpu_joules)
+
+    @property
+    def energy_explanation(self) -> str:
+        """Empty where the platform gives no GPU any power."""
+        under = f"Under {self.predicted.scheduler}"
+        if self.gpu_energy is not None:
+            predicted, measured = self.gpu_energy
+            return (
+                f"{under}, the GPU energy is predicted at {format_energy(predicted)} and measured "
+                f"at {format_energy(measured)} ({predicted / measured - 1:+.1%})."
+            )
+        is_short = self.predicted.completion < SHORTEST_METERED_RUN
+        if is_short and any(device.is_gpu for device in self.predicted.energy.devices):
+            least = format_time(SHORTEST_METERED_RUN)
+            return f"{under}, the GPU energy is not measured: that takes a run of {least} or more."
+        return ""
 
     @cached_property
     def typical(self) -> Run:
@@ -115,7 +141,7 @@ class Comparison:
         return f"{text}. Look first at {', then at '.join(causes[:2])}."
 
     def summary(self) -> dict[str, Any]:
-        return self.predicted.summary() | {
+        summary = self.predicted.summary() | {
             "measured_s": self.measured,
             "residual": self.residual,
             "measured_runs_s": self.makespans,
@@ -123,6 +149,10 @@ class Comparison:
             "measured_tasks_on": self.typical.timeline.tasks_on(),
             "measured_bytes": self.typical.timeline.bytes_moved(),
         }
+        if self.gpu_energy is not None:
+            summary["gpu_energy_j"], summary["measured_gpu_energy_j"] = self.gpu_energy
+            summary["measured_gpu_energy_runs_j"] = list(self.gpu_joules)
+        return summary
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,7 @@ def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
     moves = np.flatnonzero(np.isin(steps.action, (Action.UPLOAD, Action.DOWNLOAD)))
     missed = [(could_start[moves], steps.submitted[moves])]
     for pool in pools:
-        running = overlaid((steps.start + steps.stall)[pool.tasks], steps.end[pool.tasks])
+        running = overlaid((steps.start + steps.stall)[pool.held], steps.end[pool.held])
         is_full = running.value[:-1] > pool.workers - 0.5
         full = Cover(running.time[:-1][is_full], running.time[1:][is_full])
         held_back = Cover(could_start[pool.tasks], steps.submitted[pool.tasks])
@@ -74,7 +74,7 @@ def _loads(timeline: Timeline, pools: list[Pool]) -> list[tuple[float, str]]:
     ]
     stops_gpu = np.isin(copies.cause, (Cause.PAGE_FAULT, Cause.KERNEL_COPY))
     for pool in pools:
-        work = kernel_seconds(timeline, pool.tasks)
+        work = kernel_seconds(timeline, pool.held)
         load = work.sum()
         if pool.is_gpu:
             # A kernel follows its uploads, so at best the uploads up to some kernel come first,

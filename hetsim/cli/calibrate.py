@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 from hetsim.cli.output import printable, progress, say
 from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.platform import Platform
-from hetsim.core.units import format_bandwidth, format_time
+from hetsim.core.units import format_bandwidth, format_power, format_time
 
 if TYPE_CHECKING:
     from hetsim.hardware.calibration import Timed
@@ -53,6 +54,14 @@ def calibrate(
             metavar="N", help="Workers to keep busy. Default: a core each, less one a GPU."
         ),
     ] = None,
+    cores_per_worker: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Group the cores into workers of N, with threaded BLAS. Default: a scenario's "
+            "own, or 1.",
+        ),
+    ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Take fewer samples.")] = False,
 ) -> None:
     """Measure this machine, and write it as a platform with its models.
@@ -65,6 +74,7 @@ def calibrate(
       hetsim calibrate -o mine.yaml
       hetsim calibrate -o mine.yaml --app cholesky --tile 640 --quick
       hetsim calibrate -o mine.yaml --app jacobi --tile 8192 --dtype float32
+      hetsim calibrate -o mine.yaml --app cholesky --tile 2048 --cores-per-worker 4
       hetsim calibrate -o mine.yaml --scenario cholesky
     """
     from hetsim.apps.tiled import DTYPES
@@ -79,6 +89,8 @@ def calibrate(
         )
     if apps or not scenarios:
         jobs += app_jobs(apps or REAL_APPS, tiles or (), dtypes or DTYPES)
+    if cores_per_worker is not None:
+        jobs = [replace(job, cores_per_worker=cores_per_worker) for job in jobs]
     calibration = Calibration(output, Settings(quick, cpu_workers))
     say(calibration.describe())
     rows: list[Timed] = []
@@ -105,7 +117,10 @@ def calibrate(
 
 
 def _print_rows(rows: Sequence["Timed"]) -> None:
-    table = [("codelet", "device", "dtype", "operand", "mean", "+/-", "launch", "n", "outliers")]
+    power = "power" if any(timed.row.power for timed in rows) else ""
+    table = [
+        ("codelet", "device", "dtype", "operand", "mean", "+/-", "launch", power, "n", "outliers")
+    ]
     for timed in sorted(rows, key=lambda timed: (timed.model, timed.device, timed.row.dtype)):
         row = timed.row
         table.append(
@@ -117,6 +132,7 @@ def _print_rows(rows: Sequence["Timed"]) -> None:
                 format_time(row.mean),
                 f"{row.deviation / (row.mean or 1):.0%}",
                 format_time(row.launch, 3) if row.launch else "",
+                format_power(row.power, 3) if row.power else "",
                 str(row.count),
                 f"{timed.outliers}, up to {format_time(row.slowest, 3)}" if timed.outliers else "",
             )
@@ -147,3 +163,6 @@ def _print_links(platform: Platform) -> None:
         if gpu.staging_upload and gpu.staging_download:
             up, down = format_bandwidth(gpu.staging_upload), format_bandwidth(gpu.staging_download)
             print(printable(f"{gpu.name}: pageable memory is staged at {up} up, {down} down"))
+        if gpu.power:
+            idle, busy = format_power(gpu.power.idle, 3), format_power(gpu.power.busy, 3)
+            print(printable(f"{gpu.name}: {idle} idle, {busy} busy ({gpu.power.basis})"))

@@ -26,7 +26,7 @@ def print_validation(validation: Validation) -> None:
         rows.append([*real, extremes, "", *_placement(each.typical), residual])
     print_table(console, validation.name, [*header, "residual"], rows, names=2)
     for each in validation.comparisons:
-        print_text(console, each.explanation)
+        print_text(console, f"{each.explanation} {each.energy_explanation}".rstrip())
     print_text(
         console,
         "The residual is the relative error of the numbers that the real runs computed. "

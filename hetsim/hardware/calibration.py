@@ -1,8 +1,9 @@
 """From a workload that can really run to rows of performance models."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from statistics import fmean, median, pstdev
 
 import numpy as np
@@ -12,8 +13,9 @@ from hetsim.core.footprint import Operands
 from hetsim.core.gpu_figures import GpuFigures
 from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
-from hetsim.core.platform import Gpu
+from hetsim.core.platform import Gpu, wide_label
 from hetsim.hardware.codelet import Workload
+from hetsim.hardware.power import PowerGauge
 from hetsim.hardware.probe import Affinity, rounded
 from hetsim.hardware.serial import SampleTask, SampleTasks, SerialRun, blaming, explaining
 from hetsim.hardware.timing import (
@@ -63,6 +65,7 @@ def summarise(samples: Samples, operands: Operands, flops: float) -> Measurement
         launch=rounded(median(samples.launches)) if samples.launches else 0.0,
         alone=rounded(samples.alone),
         flops=round(flops),
+        power=samples.power,
     )
 
 
@@ -103,26 +106,39 @@ class Calibrator:
     """Checks and times workloads on some CPU workers and GPUs, each kind of task once."""
 
     def __init__(
-        self, cpu_kind: str, affinities: Sequence[Affinity], gpus: Sequence[Gpu], effort: Effort
+        self,
+        cpu_kind: str,
+        affinities: Sequence[Affinity],
+        gpus: Sequence[Gpu],
+        effort: Effort,
+        gauges: Mapping[int, PowerGauge] | None = None,
     ) -> None:
+        """`gauges` go by the numbers of the GPUs whose power is to be measured."""
         self._cpu_kind = cpu_kind
         self._workers = len(affinities)
-        self._cpu_timer = CpuTimer(affinities, effort)
+        self._cpu_timer = cache(partial(CpuTimer, affinities, effort))  # by cores per worker
+        self._gauges = gauges or {}
         self._effort = effort
         self._gpus = gpus
         # The first GPU of a kind stands for the kind. The others get models of their own.
         kinds = [gpu.kind for gpu in gpus]
         self._gpu_labels = [g.name if g.kind in kinds[:n] else g.kind for n, g in enumerate(gpus)]
-        self._timed: set[tuple[str, Operands]] = set()
+        self._timed: set[object] = set()
 
     def measure(
-        self, workload: Workload, doing: Callable[[str], None] = lambda _: None
+        self, workload: Workload, doing: Callable[[str], None] = lambda _: None, cores: int = 1
     ) -> Iterator[Timed]:
-        """Nothing is timed until every implementation has given the right result."""
+        """Nothing is timed until every implementation has given the right result.
+
+        `cores` is the width of a CPU worker.
+        """
         doing("checking results")
         for key, sample in self._check(workload).items():
+            if (key, cores) not in self._timed:
+                yield from self._time_on_cpus(sample, cores, doing)
+                self._timed.add((key, cores))
             if key not in self._timed:
-                yield from self._time(sample, doing)
+                yield from self._time_on_gpus(sample, doing)
                 self._timed.add(key)
 
     def _check(self, workload: Workload) -> SampleTasks:
@@ -147,20 +163,25 @@ class Calibrator:
         wait_until_idle()
         return sample_tasks
 
-    def _time(self, sample: SampleTask, doing: Callable[[str], None]) -> Iterator[Timed]:
-        name = sample.kernel.codelet
+    def _time_on_cpus(
+        self, sample: SampleTask, cores: int, doing: Callable[[str], None]
+    ) -> Iterator[Timed]:
+        name, timer = sample.kernel.codelet, self._cpu_timer(cores)
         for implementation, prepare in sample.codelet.cpu.items():
             doing(f"{name} on the CPUs")
             with blaming(name, "cpu"):
-                samples = self._cpu_timer.time(sample, prepare)
+                samples = timer.time(sample, prepare)
                 if self._gpu_labels:
-                    samples.launches = self._cpu_timer.interruption(sample, prepare, samples.alone)
-            yield _timed(sample, self._cpu_kind, implementation, samples)
+                    samples.launches = timer.interruption(sample, prepare, samples.alone)
+            yield _timed(sample, wide_label(self._cpu_kind, cores), implementation, samples)
+
+    def _time_on_gpus(self, sample: SampleTask, doing: Callable[[str], None]) -> Iterator[Timed]:
+        name = sample.kernel.codelet
         for number, label in enumerate(self._gpu_labels):
             for implementation, prepare in sample.codelet.gpu.items():
                 doing(f"{name} on GPU {number}")
                 with blaming(name, "gpu"), using_gpu(number):
-                    samples = time_on_gpu(sample, prepare, self._effort)
+                    samples = time_on_gpu(sample, prepare, self._effort, self._gauges.get(number))
                 yield _timed(sample, label, implementation, samples, self._gpus[number].figures)
 
 

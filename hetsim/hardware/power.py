@@ -4,8 +4,10 @@ The counter moves in steps, ten a second on an H100. A reading is therefore take
 moves, which makes the energy between two readings exact however coarse the steps are.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter, sleep
 from typing import NamedTuple, TypeVar
@@ -19,6 +21,7 @@ from hetsim.hardware.probe import rounded
 _POLL = 1e-3
 _PATIENCE = 2.0  # seconds without a step, after which the counter is taken to be stuck
 _SETTLING = 0.05  # seconds for the clocks, and then the counter, to follow a change of load
+_BATCH = 5e-3  # seconds of kernels that are queued between two waits for the GPU
 _PRODUCT_SIDE = 4096  # large enough to fill any GPU
 _DEVICE_WINDOW = 0.5  # seconds over which a device's idle and busy power are averaged
 _IDLE_WINDOW = 0.15  # the same for the idle power just before a real run
@@ -108,6 +111,32 @@ def device_power(meter: EnergyMeter, kind: str) -> Power:
     busy, _ = meter.under_load(multiply, _DEVICE_WINDOW)
     idle = mean_watts(*meter.window(_DEVICE_WINDOW))
     return Power(rounded(idle), rounded(max(busy, idle)), kind)
+
+
+@dataclass(frozen=True)
+class PowerGauge:
+    """Measures what the current device draws in a kernel."""
+
+    meter: EnergyMeter
+    idle: float  # watts
+
+    def busy_watts(self, launch: Callable[[], None], busy: float, window: float) -> float:
+        """`launch` queues kernels that a model says take `busy` seconds.
+
+        All the energy above the idle power is put down to those seconds. So a kernel's energy is
+        right even if the host leaves gaps between calls, or the GPU slows down under the load.
+        """
+        import cupy
+
+        stream, count = cupy.cuda.get_current_stream(), math.ceil(_BATCH / max(busy, _BATCH / 20))
+
+        def batch() -> None:
+            for _ in range(count):
+                launch()
+            stream.synchronize()
+
+        watts, period = self.meter.under_load(batch, window)
+        return rounded(self.idle + max(watts - self.idle, 0.0) * period / (count * busy))
 
 
 class RunMeter:

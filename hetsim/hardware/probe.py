@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,6 +36,18 @@ class Affinity:
         """Binds the calling thread, where the system allows that."""
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, self.cores)
+
+
+def widened(affinities: Sequence[Affinity], cores: int) -> list[Affinity]:
+    """Joins the affinities of each memory into groups of this many, and drops those left over."""
+    if cores == 1:
+        return list(affinities)
+    groups = []
+    for node in dict.fromkeys(affinity.node for affinity in affinities):
+        own = [affinity.cores for affinity in affinities if affinity.node == node]
+        for first in range(0, len(own) - cores + 1, cores):
+            groups.append(Affinity(node, tuple(sorted(set().union(*own[first : first + cores])))))
+    return groups
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 from statistics import fmean, median
 from time import perf_counter, process_time, sleep
@@ -18,7 +18,8 @@ from hetsim.core.errors import InputError
 from hetsim.core.units import format_size
 from hetsim.hardware.builtin.cuda import compile_kernel
 from hetsim.hardware.codelet import Array, Call, HostArray, Prepare, as_operand
-from hetsim.hardware.probe import Affinity, free_memory
+from hetsim.hardware.power import PowerGauge
+from hetsim.hardware.probe import Affinity, free_memory, widened
 from hetsim.hardware.serial import SampleTask
 
 # Calls take turns on several copies of the operands, as a run's tasks do on different data.
@@ -65,6 +66,7 @@ class Samples:
     durations: list[float] = field(default_factory=list)
     launches: list[float] = field(default_factory=list)  # as in a Measurement
     alone: float = 0.0  # as in a Measurement
+    power: float = 0.0  # likewise
 
 
 class _Operands:
@@ -121,11 +123,15 @@ def in_bound_threads(
             stop()
 
 
-def blas_threads(count: int) -> AbstractContextManager[Any]:
+@contextmanager
+def blas_threads(count: int, callers: int = 1) -> Iterator[None]:
+    """Gives each BLAS call this many threads, while so many callers make calls at once."""
     import scipy.linalg  # noqa: F401  (thread limits reach only the libraries that are loaded)
     from threadpoolctl import threadpool_limits
 
-    return threadpool_limits(count)  # type: ignore[no-any-return]
+    # OpenBLAS has one pool for all callers, as large as the highest limit that it was ever given.
+    with threadpool_limits(count * callers if count > 1 else 1), threadpool_limits(count):
+        yield
 
 
 @contextmanager
@@ -144,11 +150,13 @@ def prompt_handover() -> Iterator[None]:
 class CpuTimer:
     """Times a task on all workers at once, since they share caches, memory and often cores."""
 
-    def __init__(self, affinities: Sequence[Affinity], effort: Effort) -> None:
-        self._affinities = affinities
+    def __init__(self, affinities: Sequence[Affinity], effort: Effort, cores: int = 1) -> None:
+        """Each worker takes `cores` of the affinities, and runs BLAS on as many threads."""
+        self._affinities = widened(affinities, cores)
+        self._cores = cores
         self._effort = effort
         # Kept from task to task, because touching fresh memory can cost more than the timing.
-        self._memories: list[HostArray] = [np.empty(0, np.uint8) for _ in affinities]
+        self._memories: list[HostArray] = [np.empty(0, np.uint8) for _ in self._affinities]
 
     def time(self, sample: SampleTask, prepare: Prepare) -> Samples:
         durations = self.durations(sample, prepare, len(self._affinities), self._effort)
@@ -186,7 +194,7 @@ class CpuTimer:
             done.set()
 
         if calls:
-            with blas_threads(1), prompt_handover():
+            with blas_threads(self._cores), prompt_handover():
                 in_bound_threads(self._affinities[:2], work, done.set)
         return lost
 
@@ -228,7 +236,7 @@ class CpuTimer:
             stopped.set()
             ready.abort()
 
-        with blas_threads(1):
+        with blas_threads(self._cores, workers):
             in_bound_threads(self._affinities[:workers], work, stop)
         # Beside a call that takes the whole budget, the cost of being the first is small.
         return warm if len(warm) >= workers else early + warm
@@ -297,8 +305,10 @@ class StreamClock:
         return Samples(durations, launches), held
 
 
-def time_on_gpu(sample: SampleTask, prepare: Prepare, effort: Effort) -> Samples:
-    """Times a task on the current device and stream."""
+def time_on_gpu(
+    sample: SampleTask, prepare: Prepare, effort: Effort, gauge: PowerGauge | None = None
+) -> Samples:
+    """Times a task on the current device and stream. With a gauge, also measures its power."""
     import cupy
 
     memory = cupy.empty(_memory_for(sample, _GPU_WORKING_SET), np.uint8)
@@ -313,11 +323,42 @@ def time_on_gpu(sample: SampleTask, prepare: Prepare, effort: Effort) -> Samples
     launch = median(alone.launches)
     # A GPU's times vary little, so it needs enough samples but no least time.
     sampling = Effort(effort.samples, 0, effort.budget / 2, 0)
+    samples = Samples()
     if not sample.kernel.blocking:
         samples = _sample_gpu(clock, call, operands, sampling, launch)
-        if samples.durations:
-            return replace(samples, alone=median(alone.durations))
-    return _sample_gpu(clock, call, operands, sampling)
+        samples.alone = median(alone.durations)
+    if not samples.durations:
+        samples = _sample_gpu(clock, call, operands, sampling)
+    if gauge is not None:
+        samples.power = _power(gauge, clock, call, operands, fmean(samples.durations), effort)
+    return samples
+
+
+def _power(
+    gauge: PowerGauge,
+    clock: StreamClock,
+    call: Call,
+    operands: _Operands,
+    duration: float,
+    effort: Effort,
+) -> float:
+    """The copies that restore the operands are taken to draw what the kernel does.
+
+    They are a large part of the time only beside a kernel that, like them, mostly moves memory.
+    """
+
+    def restore(_: object) -> None:
+        operands.restore()
+
+    def calls() -> None:
+        operands.restore()
+        for copy in operands.copies:
+            call(copy)
+
+    restoring = clock.alone(restore, None)
+    restoring = clock.queued(restore, [None], restoring.launches[0]) or restoring
+    busy = restoring.durations[0] + duration * len(operands.copies)
+    return gauge.busy_watts(calls, busy, effort.seconds)
 
 
 def _sample_gpu(

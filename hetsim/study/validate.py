@@ -5,18 +5,22 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from hetsim.analysis.validation import Comparison, Validation
+from hetsim.analysis.result import Result
+from hetsim.analysis.validation import SHORTEST_METERED_RUN, Comparison, Validation
 from hetsim.core.errors import InputError, Place, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import Timeline
 from hetsim.hardware.builtin import app_workload
 from hetsim.hardware.codelet import Workload
+from hetsim.hardware.power import RunMeter, open_meter
 from hetsim.hardware.probe import find_processors
 from hetsim.hardware.real.bench import Bench, check_runnable
+from hetsim.hardware.real.machine import RealMachine
 from hetsim.hardware.real.match import check_machine
 from hetsim.hardware.real.rig import rig_for
 from hetsim.hardware.user.workload import UserCode
+from hetsim.planning.plan import Plan
 from hetsim.planning.planner import make_plan
 from hetsim.study.calibration.drift import find_drift
 from hetsim.study.calibration.overheads import this_build
@@ -33,6 +37,7 @@ _CHEAP_CHECK = 0.1  # seconds; if a check takes longer, only the first timed run
 class _Record:
     timelines: list[Timeline] = field(default_factory=list)
     residuals: list[float] = field(default_factory=list)
+    joules: list[float] = field(default_factory=list)
 
 
 def validate_scenario(
@@ -55,11 +60,17 @@ def validate_scenario(
         bench = Bench(rig, workload)
         try:
             warm_up = min(run.makespan for run in prediction.runs) < _LONG_RUN
-            records = _run(scenario, bench, range(0 if warm_up else 1, 1 + runs), progress)
+            rounds = range(0 if warm_up else 1, 1 + runs)
+            records = _run(scenario, bench, _meter_for(prediction), rounds, progress)
         finally:
             bench.release()
     comparisons = tuple(
-        Comparison(predicted, tuple(record.timelines), max(record.residuals, default=None))
+        Comparison(
+            predicted,
+            tuple(record.timelines),
+            max(record.residuals, default=None),
+            tuple(record.joules),
+        )
         for predicted, record in zip(prediction.runs, records, strict=True)
     )
     worst, drift = max(comparisons, key=lambda each: abs(each.error)), ""
@@ -82,13 +93,35 @@ def real_workload(
         raise error.at(place) from None
 
 
+def _meter_for(prediction: Result) -> RunMeter | None:
+    """The GPUs' energy is measured where it is predicted, and a run is long enough to tell."""
+    gpus = [node for node in prediction.best.timeline.nodes if node.is_gpu]
+    if not gpus or not all(node.power for node in gpus):
+        return None
+    if max(run.completion for run in prediction.runs) < SHORTEST_METERED_RUN:
+        return None
+    meters = [meter for number in range(len(gpus)) if (meter := open_meter(number))]
+    return RunMeter(meters) if len(meters) == len(gpus) else None
+
+
 def _run(
-    scenario: Scenario, bench: Bench, rounds: range, progress: Progress | None
+    scenario: Scenario,
+    bench: Bench,
+    meter: RunMeter | None,
+    rounds: range,
+    progress: Progress | None,
 ) -> list[_Record]:
     """Schedulers take turns, so that a slow spell of the machine does not fall on one alone.
 
     Round 0 warms up.
     """
+
+    def metered_machine(plan: Plan) -> RealMachine:
+        machine = bench.machine(plan)
+        if meter:
+            meter.start()
+        return machine
+
     records = [_Record() for _ in scenario.schedulers]
     checking = 0.0
     for number in rounds:
@@ -96,10 +129,11 @@ def _run(
             if progress:
                 done = rounds.index(number) * len(records) + position
                 progress("real runs", done, len(rounds) * len(records))
-            timeline = run_on(bench.machine, scenario, choice)
+            timeline = run_on(metered_machine if number else bench.machine, scenario, choice)
             if number == 0:
                 continue
             record.timelines.append(timeline)
+            record.joules += [meter.joules(timeline.completion)] if meter else []
             if number == 1 or checking < _CHEAP_CHECK:
                 start = perf_counter()
                 residual = bench.check()

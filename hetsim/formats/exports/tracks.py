@@ -13,10 +13,13 @@ def nanoseconds(times: Floats) -> list[int]:
 
 
 def task_tracks(timeline: Timeline) -> Iterator[tuple[str, WorkerInfo, list[int]]]:
-    """Each track's name, worker and steps in order. A worker that ran nothing has one too."""
-    steps, tasks = timeline.steps, timeline.tasks
+    """Each track's name, worker and steps in order. A worker that ran nothing has one too.
+
+    A wide task is on the track of every worker that it held.
+    """
+    steps, tasks, others = timeline.steps, timeline.tasks, timeline.co_workers
     for number, worker in enumerate(timeline.workers):
-        own = tasks[steps.worker[tasks] == number]
+        own = np.append(tasks[steps.worker[tasks] == number], others.step[others.worker == number])
         for name, entries in _without_overlap(worker.name, own, steps.start, steps.end):
             yield name, worker, entries
 

@@ -118,6 +118,14 @@ def _check_task(step: int, plan: Plan, workload: Workload) -> None:
             place,
             "List the datum under `commutes` to validate this graph.",
         )
+    cost, width = plan.cost(step), plan.platform.hosts[0].cores_per_worker
+    if cost.kernel.cores > width and "cpu" in _families(cost.estimates, plan):
+        raise InputError(
+            f"task '{plan.name(step)}' has {cost.kernel.cores} cores, and a real run binds a "
+            f"task to the {width} of one worker",
+            place,
+            f"Set `use: {{cores_per_worker: {cost.kernel.cores}}}` to validate this graph.",
+        )
     codelet = workload.codelets[plan.codelet(step)]
     for family in _families(plan.cost(step).estimates, plan):
         if not codelet.implementations(family):

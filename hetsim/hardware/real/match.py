@@ -37,12 +37,12 @@ def check_machine(scenario: Scenario, processors: Processors) -> None:
         if platform.cpu_workers:
             raise refusal(difference)
         warn(f"platform '{platform.name}' has other overheads than this machine: {difference}")
-    if platform.cpu_workers > processors.usable:
+    if platform.cpu_cores > processors.usable:
         raise InputError(
-            f"{platform.cpu_workers} CPU workers are asked for, "
+            f"{platform.cpu_cores} CPU workers are asked for, "
             f"and this process may use {processors.usable} cores",
             scenario.place_of("use"),
             f"Set `use: {{cpu_workers: N}}` to at most {processors.usable}.",
         )
-    if platform.gpus and platform.cpu_workers == processors.usable:
+    if platform.gpus and platform.cpu_cores == processors.usable:
         warn("no core is left to drive the GPU, so the real runs will be slower than predicted")

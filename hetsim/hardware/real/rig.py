@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hetsim.core.platform import Platform
 from hetsim.hardware.links import enable_peer_access
-from hetsim.hardware.probe import Affinity, Processors
+from hetsim.hardware.probe import Affinity, Processors, widened
 from hetsim.hardware.real.gpu import RealGpu
 from hetsim.hardware.real.threads import BoundThread, dismiss
 from hetsim.hardware.serial import explaining
@@ -36,15 +36,17 @@ class Rig:
 def rig_for(platform: Platform, processors: Processors) -> Iterator[Rig]:
     """`platform` is the part in use. However the block ends, the threads and streams end too."""
     affinities = processors.affinities(max(processors.usable, len(processors.nodes)))
-    has_spare_core = platform.cpu_workers < processors.usable
+    has_spare_core = platform.cpu_cores < processors.usable
     rig = Rig([], [], [], affinities[-1] if platform.gpus and has_spare_core else None)
     threads: list[BoundThread] = []
+    width = platform.hosts[0].cores_per_worker
     with ExitStack() as stack:
-        stack.enter_context(blas_threads(1))
+        stack.enter_context(blas_threads(width, max(platform.cpu_workers, 1)))
         stack.callback(dismiss, threads)
         for node, host in enumerate(platform.hosts):
             own = [affinity for affinity in affinities if affinity.node == node] or affinities
-            workers = [BoundThread(own[n % len(own)], "worker") for n in range(host.workers)]
+            cores = [own[n % len(own)] for n in range(host.cores)]
+            workers = [BoundThread(affinity, "worker") for affinity in widened(cores, width)]
             mover = BoundThread(Affinity(node, processors.nodes[node].cores), "mover")
             threads += [*workers, mover]
             rig.workers.append(workers)

@@ -1,6 +1,7 @@
 """Calibrating this machine into a platform file, new or existing."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +18,19 @@ from hetsim.formats.document.validation import parse_each, scalars
 from hetsim.formats.loading import load_workload, scenario_document, workload_options
 from hetsim.formats.native.codelet_entry import read_codelets
 from hetsim.formats.native.platform_file import read_platform, write_platform
-from hetsim.formats.native.scenario_file import ScenarioFile, check_scenario
+from hetsim.formats.native.scenario_file import ScenarioFile, UseEntry, check_scenario
 from hetsim.hardware.builtin import app_workload, real_app, smallest_options, tile_options
-from hetsim.hardware.calibration import Calibrator, Timed, require_room_to_check, with_row
+from hetsim.hardware.calibration import (
+    Calibrator,
+    Timed,
+    require_room_to_check,
+    using_gpu,
+    with_row,
+)
 from hetsim.hardware.codelet import Workload
-from hetsim.hardware.probe import find_gpus, find_processors
+from hetsim.hardware.power import PowerGauge, device_power, open_meter
+from hetsim.hardware.probe import Affinity, find_gpus, find_processors
+from hetsim.hardware.serial import explaining
 from hetsim.hardware.survey import survey
 from hetsim.hardware.timing import FULL, QUICK
 from hetsim.hardware.user.workload import UserCode
@@ -34,8 +43,11 @@ _LARGEST_TILE = 2**15  # BLAS indexes a tile with 32 bits
 # this share to the time that measuring takes. Only files of hundreds of rows come near it.
 _SAVING_SHARE = 0.1
 
-# A job builds its workload only when its turn comes, since a workload holds its inputs.
-Job = Callable[[], Workload]
+
+@dataclass(frozen=True)
+class Job:
+    build: Callable[[], Workload]  # called when its turn comes, since a workload holds its inputs
+    cores_per_worker: int = 1
 
 
 def app_jobs(apps: Sequence[str], tiles: Sequence[int], dtypes: Sequence[str]) -> list[Job]:
@@ -67,18 +79,46 @@ def scenario_job(scenario: str) -> Job:
     code = UserCode(read_codelets(document["codelets"]), model_names)
     if "app" in options:
         with node.blamed():
-            workload = code.in_app(_app_job(real_app(options.pop("app")), options)())
+            workload = code.in_app(_app_job(real_app(options.pop("app")), options).build())
     else:
         seed = scalars(document, ScenarioFile).get("seed", 0)
         workload = code.in_graph(load_workload(node), seed, node.place)
-    return lambda: workload
+    return Job(lambda: workload, scalars(document["use"], UseEntry).get("cores_per_worker", 1))
 
 
 def _app_job(app: str, options: Mapping[str, Any]) -> Job:
     """Refuses a size that cannot fit at once, before its inputs are made."""
     smallest = smallest_options(app, options)
     require_room_to_check(build_app(app, smallest))
-    return partial(app_workload, app, smallest)
+    return Job(partial(app_workload, app, smallest))
+
+
+def _check_widths(jobs: Sequence[Job], affinities: Sequence[Affinity]) -> None:
+    most = max(Counter(affinity.node for affinity in affinities).values())
+    for job in jobs:
+        if not 1 <= job.cores_per_worker <= most:
+            raise InputError(
+                f"a worker cannot have {job.cores_per_worker} cores: the calibration uses {most} "
+                "of one host",
+                fix=f"Give from 1 to {most} cores per worker.",
+            )
+
+
+def _with_power(
+    platform: Platform, found: int, doing: Callable[[str], None]
+) -> tuple[Platform, dict[int, PowerGauge]]:
+    """Measures the GPUs that have no `power` yet. A gauge is for each one that has a counter."""
+    gpus, gauges = list(platform.gpus), {}
+    for number, gpu in enumerate(platform.gpus[:found]):
+        if meter := open_meter(number):
+            power = gpu.power
+            if power is None:
+                doing(f"power of {gpu.name}")
+                with explaining(f"the power of {gpu.name} cannot be measured"), using_gpu(number):
+                    power = device_power(meter, gpu.kind)
+            gpus[number], gauges[number] = replace(gpu, power=power), PowerGauge(meter, power.idle)
+    changed = tuple(gpus) != platform.gpus
+    return replace(platform, gpus=tuple(gpus)) if changed else platform, gauges
 
 
 @dataclass(frozen=True)
@@ -118,7 +158,7 @@ class Calibration:
         """However it ends, the file has every row that `measured` was told of."""
         gpus = [each.gpu for each in self._gpus]
         affinities = self._processors.affinities(self._workers)
-        calibrator = Calibrator(self._processors.kind, affinities, gpus, self._effort)
+        _check_widths(jobs, affinities)
         next_save = 0.0
 
         def doing(subject: str, done: int, step: str) -> None:
@@ -130,11 +170,14 @@ class Calibration:
             if platform.overheads_build != this_build() and len(platform.gpus) <= len(gpus):
                 platform = with_overheads(platform, self._processors, self._rounds, step)
                 self.platform = platform
+            platform, gauges = _with_power(platform, len(gpus), step)
+            self.platform = platform
+            calibrator = Calibrator(self._processors.kind, affinities, gpus, self._effort, gauges)
             for done, job in enumerate(jobs):
                 self._save()
-                workload = job()
+                workload = job.build()
                 for timed in calibrator.measure(
-                    workload, partial(doing, workload.graph.name, done)
+                    workload, partial(doing, workload.graph.name, done), job.cores_per_worker
                 ):
                     platform = replace(platform, models=with_row(platform.models, timed))
                     self.platform = platform

@@ -8,7 +8,7 @@ import numpy as np
 from hetsim.analysis.columns import step_nodes
 from hetsim.core.footprint import Operands
 from hetsim.core.models import Measurement
-from hetsim.core.platform import Device, Gpu, Platform
+from hetsim.core.platform import Device, Gpu, Platform, wide_label
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_bandwidth, format_time
 from hetsim.hardware.calibration import summarise, using_gpu
@@ -30,8 +30,9 @@ def find_drift(
     Returns a sentence that names those that have changed, or "" if none has.
     """
     changes: list[str] = []
+    cores = max(worker.cores for worker in predicted.workers)
     for device, codelet in _busiest_codelets(platform, predicted):
-        changes += _kernel_changes(platform, processors, workload, device, codelet)
+        changes += _kernel_changes(platform, processors, workload, device, codelet, cores)
     if len(predicted.copies.size) and platform.gpus:
         changes += _link_changes(platform, processors)
     if not changes:
@@ -53,11 +54,17 @@ def _busiest_codelets(platform: Platform, timeline: Timeline) -> Iterator[tuple[
 
 
 def _kernel_changes(
-    platform: Platform, processors: Processors, workload: Workload, device: Device, name: str
+    platform: Platform,
+    processors: Processors,
+    workload: Workload,
+    device: Device,
+    name: str,
+    cores: int,
 ) -> Iterator[str]:
     codelet, on_gpu = workload.codelets[name], isinstance(device, Gpu)
     implementation, prepare = next(iter(codelet.implementations(device.family).items()))
-    models = platform.models.implementations(codelet.model or name, device.kind)
+    label = device.kind if on_gpu else wide_label(device.kind, cores)
+    models = platform.models.implementations(codelet.model or name, label)
     rows = [row for m in models if m.implementation == implementation for row in m.history]
 
     def row_of(operands: Operands) -> Measurement | None:
@@ -74,7 +81,7 @@ def _kernel_changes(
             with using_gpu(0):
                 rounds = [time_on_gpu(sample, prepare, QUICK) for _ in range(_ROUNDS)]
         else:
-            timer = CpuTimer(processors.affinities(max(platform.cpu_workers, 1)), QUICK)
+            timer = CpuTimer(processors.affinities(max(platform.cpu_workers, cores)), QUICK, cores)
             rounds = [timer.time(sample, prepare) for _ in range(_ROUNDS)]
     now = [summarise(samples, sample.operands, 0) for samples in rounds]
     figures = [(f"{name} on the {device.family.upper()}", before.mean, [r.mean for r in now])]
