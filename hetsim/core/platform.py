@@ -8,6 +8,12 @@ from hetsim.core.gpu_figures import GpuFigures
 from hetsim.core.limits import MAX_MEMORIES, MAX_WORKERS, check_limit
 from hetsim.core.models import ModelSet
 from hetsim.core.parameters import RuntimeChoice
+from hetsim.core.power import Power
+
+
+def wide_label(label: str, cores: int) -> str:
+    """What `time` and models call CPU workers of several cores, as in `cpu-4-cores`."""
+    return f"{label}-{cores}-cores" if cores > 1 else label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +26,7 @@ class Device:
     # Peak rates of one worker, for roofline estimates. Flop/s are by dtype, or under "" for any.
     flop_rates: Mapping[str, float] = field(default_factory=dict)
     memory_bandwidth: float = 0.0
+    power: Power | None = None
     source: str = ""  # where the figures came from: measured, published, fitted or assumed
     place: Place | None = field(default=None, compare=False)
     rank: int = 0  # which node of a cluster it is in, once the cluster is assembled
@@ -40,10 +47,25 @@ class Device:
 class Host(Device):
     workers: int
     cores_per_worker: int = 1  # a platform's file counts cores, and only `Use` groups them
+    spare_cores: int = 0  # those that `Use` has left without a worker
 
     @property
     def cores(self) -> int:
         return self.workers * self.cores_per_worker
+
+    @property
+    def wide_labels(self) -> tuple[str, ...]:
+        """The labels that hold only at the width of its workers, if that is several cores."""
+        width = self.cores_per_worker
+        return tuple(wide_label(label, width) for label in super().labels if width > 1)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (*self.wide_labels, *super().labels)
+
+    def staffed(self, workers: int, cores_per_worker: int = 1) -> "Host":
+        spare = max(self.cores + self.spare_cores - workers * cores_per_worker, 0)
+        return replace(self, workers=workers, cores_per_worker=cores_per_worker, spare_cores=spare)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +158,7 @@ class Platform:
     # Which point of its range a time takes if it is carried from another GPU: low, central or high.
     carry: str = "central"
     overheads_build: str = ""  # the Python and engine that `runtime` was measured with, if any
+    price_per_hour: float | None = None  # of one node, in any currency
     nodes: int = 1
     # Unlike machines, whose nodes come after this one's. They share its `runtime` and `network`.
     other_nodes: tuple["Platform", ...] = ()
@@ -162,6 +185,13 @@ class Platform:
     def rank_count(self) -> int:
         """The nodes of the cluster, whether or not it has been assembled."""
         return self.hosts[-1].rank + sum(machine.nodes for machine in self.machines)
+
+    @property
+    def total_price(self) -> float | None:
+        """Of all nodes for an hour, before the cluster is assembled. None if any has no price."""
+        if any(machine.price_per_hour is None for machine in self.machines):
+            return None
+        return sum(machine.nodes * (machine.price_per_hour or 0.0) for machine in self.machines)
 
     def on_each_machine(self, change: Callable[["Platform"], "Platform"]) -> "Platform":
         first = change(replace(self, other_nodes=()))
@@ -202,7 +232,7 @@ class Platform:
                 -(-use.cpu_workers * sum(weights[:n]) // sum(weights))
                 for n in range(len(hosts) + 1)
             ]
-            hosts = tuple(replace(h, workers=marks[n + 1] - marks[n]) for n, h in enumerate(hosts))
+            hosts = tuple(h.staffed(marks[n + 1] - marks[n]) for n, h in enumerate(hosts))
         if use.cores_per_worker is not None:
             hosts = _grouped(hosts, use.cores_per_worker)
         return replace(self, hosts=hosts, gpus=gpus)
@@ -219,4 +249,4 @@ def _grouped(hosts: tuple[Host, ...], width: int) -> tuple[Host, ...]:
             fix=f"Set it to at most {most}, or raise `cpu_workers`, which counts the cores "
             "that are grouped.",
         )
-    return tuple(replace(h, workers=h.cores // width, cores_per_worker=width) for h in hosts)
+    return tuple(host.staffed(host.cores // width, width) for host in hosts)

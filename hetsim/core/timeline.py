@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetsim.core.network import Network
+from hetsim.core.power import Power
 from hetsim.core.program import Action, Datum
 
 Floats = NDArray[np.float64]
@@ -44,6 +45,8 @@ class NodeInfo:
     is_gpu: bool
     capacity: int  # usable bytes; 0 is unlimited
     rank: int = 0  # which machine of a cluster it is in
+    power: Power | None = None
+    cores: int = 0  # all those of a host, whether or not the run has workers on them
 
 
 @dataclass(frozen=True)
@@ -172,6 +175,7 @@ class Timeline:
     threads: tuple[str, ...] = ()  # the names of the program's host threads and streams, if any
     streams: tuple[str, ...] = ()
     co_workers: CoWorkers = field(default_factory=CoWorkers)
+    price_per_hour: float | None = None  # of the whole platform
 
     @property
     def tasks(self) -> Ints:

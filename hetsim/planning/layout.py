@@ -3,13 +3,14 @@
 from itertools import count
 
 from hetsim.core.cluster import assembled, rank_name
-from hetsim.core.errors import InputError, listing
+from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.parameters import RuntimeParameters
-from hetsim.core.platform import Device, Gpu, Platform
+from hetsim.core.platform import Device, Host, Platform, Use
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import NodeInfo, WorkerInfo
 from hetsim.core.units import format_size
 from hetsim.planning.plan import Layout, PlannedData, charged_size
+from hetsim.planning.power import power_of, warn_of_missing_power, warn_of_missing_price
 
 
 def make_layout(scenario: Scenario) -> Layout:
@@ -19,6 +20,9 @@ def make_layout(scenario: Scenario) -> Layout:
         raise error.at(scenario.place_of("runtime")) from None
     try:
         platform = assembled(scenario.platform.using(scenario.use))
+        warn_of_missing_power(platform)
+        warn_of_missing_price(scenario.platform)
+        _warn_of_ungrouped_cores(scenario)
         largest = max((datum.size for datum in scenario.graph.data), default=0)
         nodes = [_node(device, scenario, parameters, largest) for device in platform.devices]
         return Layout(platform, parameters, nodes, _workers(platform))
@@ -26,11 +30,29 @@ def make_layout(scenario: Scenario) -> Layout:
         raise error.at(scenario.place_of("use")) from None
 
 
+def _warn_of_ungrouped_cores(scenario: Scenario) -> None:
+    width = scenario.use.cores_per_worker or 1
+    if width == 1:
+        return
+    ungrouped = scenario.platform.using(Use(cpu_workers=scenario.use.cpu_workers))
+    hosts = [host for machine in ungrouped.machines for host in machine.hosts]
+    if not any(host.cores for host in hosts):
+        warn("`cores_per_worker` has no effect, since this run has no CPU worker")
+    for host in hosts:
+        if host.cores % width:
+            warn(
+                f"`cores_per_worker: {width}` leaves {host.cores % width} of the {host.cores} "
+                f"cores of '{host.name}' without a worker"
+            )
+
+
 def _node(
     device: Device, scenario: Scenario, parameters: RuntimeParameters, largest_datum: int
 ) -> NodeInfo:
-    if not isinstance(device, Gpu):
-        return NodeInfo(device.name, device.kind, False, device.memory, device.rank)
+    name, kind, power = device.name, device.kind, power_of(device)
+    if isinstance(device, Host):
+        cores = device.cores + device.spare_cores
+        return NodeInfo(name, kind, False, device.memory, device.rank, power, cores)
     capacity = scenario.use.gpu_memory
     if capacity is None and device.memory:
         capacity = int(device.memory * parameters.usable_memory)
@@ -42,7 +64,7 @@ def _node(
     capacity = capacity or 0
     if 0 < parameters.slab_size < capacity and largest_datum * 8 <= parameters.slab_size:
         capacity -= capacity % parameters.slab_size  # only whole slabs can be had
-    return NodeInfo(device.name, device.kind, True, capacity, device.rank)
+    return NodeInfo(name, kind, True, capacity, device.rank, power)
 
 
 def _workers(platform: Platform) -> list[WorkerInfo]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from hetsim.core.cluster import rank_name
 from hetsim.core.errors import InputError, listing, warn
 from hetsim.core.footprint import Operands
 from hetsim.core.gpu_table import card_of_kind
@@ -42,6 +43,17 @@ def warn_of_missing_power(platform: Platform) -> None:
         warn(
             f"there is no total energy, since platform '{platform.name}' gives no power for "
             f"{listing(missing, 4)}; state it, as in `power: {{idle: 40 W, busy: 200 W}}`"
+        )
+
+
+def warn_of_missing_price(platform: Platform) -> None:
+    """`platform` is as its file describes it, with each sort of node apart."""
+    prices = [each.price_per_hour for each in platform.machines for _ in range(each.nodes)]
+    missing = [rank_name(rank) for rank, price in enumerate(prices) if price is None]
+    if 0 < len(missing) < len(prices):
+        warn(
+            f"there is no cost, since platform '{platform.name}' gives no `price_per_hour` for "
+            f"{listing(missing, 4)}"
         )
 
 

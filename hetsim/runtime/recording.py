@@ -35,7 +35,7 @@ def record(
         exact_durations=exact_durations,
         threads=tuple(plan.scenario.graph.threads),
         streams=tuple(plan.scenario.graph.streams),
-        price_per_hour=plan.platform.total_price,
+        price_per_hour=plan.scenario.platform.total_price,
     )
 
 

@@ -16,6 +16,7 @@ from hetsim.formats.document.fields import (
     Bandwidth,
     Count,
     Name,
+    Number,
     Switch,
     Text,
 )
@@ -69,6 +70,7 @@ class MachineEntry(FileEntry, kw_only=True):
     resources: dict[str, Bandwidth] | None = None
     routes: list[RouteEntry] | None = None
     peer_copies: Switch | None = None
+    price_per_hour: Number | None = None
     runtime: RuntimeEntry = None
     overheads_build: Text | None = None
     models: str | list[ModelEntry] | None = None

@@ -68,6 +68,7 @@ class TimelineHeader:
     optional_columns: tuple[str, ...] = ()  # those of the steps that are written
     has_co_workers: bool = False
     price_per_hour: float | None = None
+    joins_nodes: bool = False
 
 
 def header_of(timeline: Timeline) -> TimelineHeader:
@@ -94,6 +95,7 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         _optional_columns(timeline),
         len(timeline.co_workers.step) > 0,
         timeline.price_per_hour,
+        timeline.network.joins_nodes,
     )
 
 
@@ -129,7 +131,9 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         scheduler=header.scheduler,
         nodes=header.nodes,
         workers=header.workers,
-        network=Network(header.bandwidths, {(a, b): route for a, b, route in header.routes}),
+        network=Network(
+            header.bandwidths, {(a, b): route for a, b, route in header.routes}, header.joins_nodes
+        ),
         data=header.data,
         regions=header.regions,
         classes=tuple(
@@ -190,6 +194,8 @@ def _check_references(timeline: Timeline) -> None:
     ranges: dict[str, tuple[Any, int, int]] = {
         "the memories": ([nodes], 1, MAX_MEMORIES + 1),
         "the workers' memories": ([worker.node for worker in timeline.workers], 0, nodes),
+        "the memories' ranks": ([node.rank for node in timeline.nodes], 0, nodes),
+        "the data's owners": ([datum.owner for datum in timeline.data], -1, nodes),
         "the routes' ends": (list(timeline.network.routes), 0, nodes),
         "the classes": (
             [(len(c.basis), len(c.implementation)) for c in timeline.classes],
