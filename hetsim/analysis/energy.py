@@ -1,12 +1,13 @@
 """The energy that each device takes until a run's completion, and what the run costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hetsim.analysis.columns import cores_held, step_nodes
 from hetsim.analysis.series import overlaid
+from hetsim.core.cluster import rank_name
 from hetsim.core.power import Power
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -22,6 +23,7 @@ class DeviceEnergy:
     idle: float
     busy: float
     basis: str  # of its idle and busy power: measured or stated
+    rank: int = 0
 
     @property
     def total(self) -> float:
@@ -40,6 +42,22 @@ class Energy:
     def total(self) -> float | None:
         """None unless every device's power is known, since a partial sum would mislead."""
         return None if self.missing else sum(device.total for device in self.devices)
+
+    def over_nodes(self) -> list[DeviceEnergy]:
+        """Adds up the devices that have the same name in each node of a cluster."""
+        groups: dict[tuple[str, bool, str], list[DeviceEnergy]] = {}
+        for device in self.devices:
+            name = device.name.removeprefix(f"{rank_name(device.rank)}/")
+            groups.setdefault((name, device.is_gpu, device.basis), []).append(device)
+        return [
+            replace(
+                like[0],
+                name=f"{name} of {len(like):,} nodes" if len(like) > 1 else like[0].name,
+                idle=sum(device.idle for device in like),
+                busy=sum(device.busy for device in like),
+            )
+            for (name, _, _), like in groups.items()
+        ]
 
 
 def cost_of(timeline: Timeline) -> float | None:
@@ -67,7 +85,9 @@ def energy_of(timeline: Timeline) -> Energy:
                 seconds /= max(node.cores, 1)
             idle = node.power.idle * max(float(timeline.completion - seconds.sum()), 0.0)
             busy = float(watts @ seconds)
-            devices.append(DeviceEnergy(node.name, node.is_gpu, idle, busy, node.power.basis))
+            devices.append(
+                DeviceEnergy(node.name, node.is_gpu, idle, busy, node.power.basis, node.rank)
+            )
     return Energy(tuple(devices), missing)
 
 

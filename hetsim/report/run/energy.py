@@ -1,0 +1,58 @@
+"""The section of a run's report that says where its energy went, and what it cost."""
+
+from collections.abc import Sequence
+
+from hetsim.analysis.result import Run
+from hetsim.core.errors import listing
+from hetsim.core.units import format_cost, format_energy, format_power
+from hetsim.report.blocks import Block, Cell, Fact, Facts, PerChoice, Row, Section, Table, Text
+from hetsim.report.run.tables import MOST_ROWS, cut_note, meter, under
+
+_MEANING = (
+    "a host counts as busy in proportion to its cores at work; "
+    "a stated power was given in the platform, and not measured"
+)
+
+
+def energy_sections(runs: Sequence[Run]) -> list[Section]:
+    """One section, or none if the platform gives neither a power nor a price."""
+    subjects = ["energy"] * any(run.energy.devices for run in runs)
+    subjects += ["cost"] * any(run.cost is not None for run in runs)
+    title = " and ".join(subjects).capitalize()
+    return [Section(title, [PerChoice([_blocks(run) for run in runs])])] if subjects else []
+
+
+def _blocks(run: Run) -> list[Block]:
+    energy, facts = run.energy, []
+    if energy.total is not None:
+        facts.append(Fact("Energy", format_energy(energy.total), f"to completion {under(run)}"))
+        if energy.total:
+            idle = sum(device.idle for device in energy.devices)
+            facts.append(Fact("Mean power", format_power(energy.total / run.completion)))
+            facts.append(Fact("Idle", format_energy(idle), f"{idle / energy.total:.0%} of it"))
+    if run.cost is not None:
+        price = f"at {format_cost(run.timeline.price_per_hour or 0.0, 6)} an hour"
+        facts.append(Fact("Cost", format_cost(run.cost), price))
+    blocks: list[Block] = [Facts(facts)] if facts else []
+    if energy.total is None:
+        text = (
+            f"There is no total energy, since no power is given for {listing(energy.missing, 4)}."
+        )
+        blocks.append(Text(text, quiet=not energy.devices))
+    return [*blocks, _device_table(run)] if energy.devices else blocks
+
+
+def _device_table(run: Run) -> Table:
+    devices = sorted(run.energy.over_nodes(), key=lambda device: -device.total)
+    rows: list[Row] = [
+        [
+            Cell(device.name),
+            device.basis,
+            format_energy(device.idle),
+            format_energy(device.busy),
+            meter(format_energy(device.total), device.total, devices[0].total),
+        ]
+        for device in devices[:MOST_ROWS]
+    ]
+    headings = ["Device", "Power", "Idle", "Busy", "Energy"]
+    return Table(headings, rows, "By device", cut_note(len(devices), _MEANING), text_columns=2)
