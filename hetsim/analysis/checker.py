@@ -11,6 +11,7 @@ import numpy as np
 
 from hetsim.analysis.provenance import Access, Provenance, accesses_by_datum, turn_of
 from hetsim.analysis.stream_checker import stream_violations
+from hetsim.analysis.worker_checker import overlaps, wrong_widths
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import COMMUTE, Action, Task
 from hetsim.core.timeline import Timeline
@@ -21,7 +22,7 @@ _STAGES = ("submitted", "ready", "taken", "fetched", "start", "end", "released")
 
 @dataclass(frozen=True)
 class Violation:
-    kind: str  # times, program, dependency, overlap, stream, validity, capacity or bandwidth
+    kind: str  # times, program, dependency, overlap, width, stream, validity, capacity or bandwidth
     message: str
 
 
@@ -40,7 +41,8 @@ def check_schedule(
         ("program", _program(timeline, graph, slack) if graph else ()),
         ("dependency", _listed_dependencies(timeline, slack)),
         ("dependency", _implied_dependencies(timeline, slack) if inferred else ()),
-        ("overlap", _overlaps(timeline, slack)),
+        ("overlap", overlaps(timeline, slack)),
+        ("width", wrong_widths(timeline)),
         ("stream", stream_violations(timeline)),
         ("validity", provenance.faults(in_program_order=inferred)),
         ("capacity", _capacity(timeline)),
@@ -129,19 +131,6 @@ def _implied_dependencies(timeline: Timeline, slack: float) -> Iterator[str]:
 
 def _too_soon(timeline: Timeline, step: int, other: int) -> str:
     return f"{timeline.step_name(step)} starts before {timeline.step_name(other)} ends"
-
-
-def _overlaps(timeline: Timeline, slack: float) -> Iterator[str]:
-    steps, tasks = timeline.steps, timeline.tasks
-    tasks = tasks[steps.duration[tasks] == 0]  # the others are on streams, and share their GPU
-    tasks = tasks[np.lexsort((steps.end[tasks], steps.start[tasks], steps.worker[tasks]))]
-    one, other = tasks[:-1], tasks[1:]
-    clash = (steps.worker[one] == steps.worker[other]) & (
-        steps.start[other] < steps.end[one] - slack
-    )
-    for first, second in zip(one[clash].tolist(), other[clash].tolist(), strict=True):
-        worker = timeline.workers[steps.worker[first]].name
-        yield f"{timeline.step_name(first)} and {timeline.step_name(second)} overlap on {worker}"
 
 
 def _capacity(timeline: Timeline) -> Iterator[str]:

@@ -38,6 +38,10 @@ class Events:
         self.holder, self.ready_at = lock_holders(timeline)
         self._is_gpu: list[bool] = gpu_nodes(timeline).tolist()
         self._node = [*(worker.node for worker in timeline.workers), -1]
+        self._co_workers: dict[int, list[int]] = {}
+        others = timeline.co_workers
+        for step, worker in zip(others.step.tolist(), others.worker.tolist(), strict=True):
+            self._co_workers.setdefault(step, []).append(worker)
         self._held_driver = np.where(holds_driver(timeline), drivers(timeline), -2).astype(np.int16)
         self._any_held = bool((self._held_driver >= 0).any())
         self._quickest_launch = np.inf
@@ -129,6 +133,11 @@ class Events:
             yield self._ended[position], self._ends[position]
             position -= 1
 
+    def _share_a_worker(self, one: int, other: int) -> bool:
+        worker = self.timeline.steps.worker
+        held = {worker[one], *self._co_workers.get(one, ())}
+        return worker[other] in held or not held.isdisjoint(self._co_workers.get(other, ()))
+
     def _before_step(self, step: int) -> int:
         """What ends at the very instant at which a step gets its data, or starts, set that off."""
         steps, copies = self.timeline.steps, self.timeline.copies
@@ -148,7 +157,7 @@ class Events:
                     or end in (fetched, begin)
                 ):
                     return event
-            elif steps.worker[event] == worker and end <= start * _ROUNDING:
+            elif self._share_a_worker(event, step) and end <= start * _ROUNDING:
                 if not self._ran_during_launch(event, step):
                     self.queued[step] = True
                     return event

@@ -12,6 +12,7 @@ from hetsim.analysis.bounds import Bounds, lower_bounds
 from hetsim.analysis.chain_totals import ChainTotals, chain_totals
 from hetsim.analysis.columns import ESTIMATED, step_nodes
 from hetsim.analysis.critical_path import CriticalPath, critical_path
+from hetsim.analysis.energy import Energy, cost_of, energy_of
 from hetsim.analysis.findings import Finding, findings
 from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.profile import ProfileRow, profile
@@ -66,6 +67,21 @@ class Run:
     @property
     def completion(self) -> float:
         return self.timeline.completion
+
+    @cached_property
+    def energy(self) -> Energy:
+        """By device, up to completion."""
+        return energy_of(self.timeline)
+
+    @property
+    def energy_j(self) -> float | None:
+        """None unless the platform gives the power of every device in use."""
+        return self.energy.total
+
+    @property
+    def cost(self) -> float | None:
+        """Up to completion, in the currency of the platform's price, if it has one."""
+        return cost_of(self.timeline)
 
     @cached_property
     def is_own_schedule(self) -> bool:
@@ -157,4 +173,12 @@ class Run:
             entry["interval_s"] = {k: getattr(self.interval, k) for k in ("low", "median", "high")}
         if self.estimate is not None:
             entry["estimate_s"] = {"low": float(self.estimate[0]), "high": float(self.estimate[1])}
+        if self.energy_j is not None:
+            entry["energy_j"] = self.energy_j
+        if self.cost is not None:
+            entry["cost"] = self.cost
+        if self.energy.devices:
+            entry["energy_by_device"] = [device.summary() for device in self.energy.devices]
+        if self.energy.devices and self.energy.missing:
+            entry["power_missing"] = list(self.energy.missing)
         return entry

@@ -14,10 +14,12 @@ from hetsim.analysis.result import Result, Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.cli.output import printable
 from hetsim.cli.profile_tables import profile_tables
-from hetsim.core.units import format_time
+from hetsim.core.errors import listing
+from hetsim.core.units import format_cost, format_energy, format_time
 
 _MOST_WHAT_IFS = 5
 _MOST_KERNELS = 5
+_MOST_DEVICES = 10
 _MOST_ROWS = 60
 
 
@@ -26,6 +28,7 @@ def print_result(result: Result, *, profile: bool = False, stderr: bool = False)
     _print_runs(console, result)
     print_text(console, str(result.headline))
     _print_account(console, result.account_of(result.best))
+    _print_energy(console, result.best)
     _print_what_ifs(console, result)
     for finding in result.best.findings:
         if finding.text not in str(result.headline):
@@ -76,6 +79,18 @@ def _print_account(console: Console, account: Account) -> None:
         print_table(console, "", header, _first(rows, _MOST_KERNELS))
 
 
+def _print_energy(console: Console, run: Run) -> None:
+    rows = [
+        [each.name, each.basis, *map(format_energy, (each.idle, each.busy, each.total))]
+        for each in sorted(run.energy.over_nodes(), key=lambda each: -each.total)
+    ]
+    if rows:
+        rows = _first(rows, _MOST_DEVICES)
+        rows += [[listing(run.energy.missing, 4), "not given"]] * bool(run.energy.missing)
+        header = ["where the energy went", "power", "idle", "busy", "in all"]
+        print_table(console, "", header, rows, names=2)
+
+
 def _first(rows: list[list[str]], most: int) -> list[list[str]]:
     return rows[:most] + [[f"and {len(rows) - most:,} more"]] * (len(rows) > most)
 
@@ -94,6 +109,10 @@ def _print_runs(console: Console, result: Result) -> None:
         row["completion"] = format_time(run.completion)
         if run.estimate:
             row["expected range"] = " to ".join(map(format_time, run.estimate))
+        if run.energy_j is not None:
+            row["energy"] = format_energy(run.energy_j)
+        if run.cost is not None:
+            row["cost"] = format_cost(run.cost)
         row["bound"] = format_time(bound)
         row["on cpu"], row["on gpu"] = f"{tasks_on['cpu']:,}", f"{tasks_on['gpu']:,}"
         for direction, size in run.timeline.bytes_moved().items():

@@ -29,29 +29,34 @@ def text_format(path: str | Path) -> str:
     return next((name for name, opening in _OPENINGS.items() if opening.match(head)), "")
 
 
-def read_graph(path: str | Path, durations: str = "models") -> TaskGraph:
+def read_graph(
+    path: str | Path, durations: str = "models", *, core_counts: bool = False
+) -> TaskGraph:
     """Reads hetsim's format, WfFormat, DAX, DOT, STG or a StarPU trace, gzipped or not.
 
     `durations` says whether a StarPU trace's tasks last as `models` say, or as in the `trace`.
+    With `core_counts`, a job of a WfFormat or DAX file holds the cores that it recorded.
     """
     kind = text_format(path)
     if not kind:
-        return document_graph(read_document(path))
+        return document_graph(read_document(path), core_counts=core_counts)
     if kind == "StarPU":
         from hetsim.formats.starpu.trace import read_trace
 
         return _checked(read_trace(Path(path), durations))
     from hetsim.formats.workflows import dax, dot, stg
 
-    readers = {"DAX": dax.read_dax, "DOT": dot.read_dot, "STG": stg.read_stg}
+    if kind == "DAX":
+        return _checked(dax.read_dax(path, core_counts=core_counts))
+    readers = {"DOT": dot.read_dot, "STG": stg.read_stg}
     return _checked(readers[kind](path))
 
 
-def document_graph(document: Node) -> TaskGraph:
+def document_graph(document: Node, *, core_counts: bool = False) -> TaskGraph:
     if document["workflow"].value is not None:
         from hetsim.formats.workflows.wfformat import wfformat_graph
 
-        return _checked(wfformat_graph(document))
+        return _checked(wfformat_graph(document, core_counts=core_counts))
     is_other_json = ".json" in document.file.lower() and isinstance(document.value, dict)
     is_other_json = is_other_json and document.value.keys().isdisjoint(GraphFile.__struct_fields__)
     if is_other_json or not isinstance(document.value, dict):

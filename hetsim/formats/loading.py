@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 
 from hetsim.apps import APPS, build_app, find_app
-from hetsim.core.errors import listing
+from hetsim.core.errors import listing, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
 from hetsim.core.replay import Replay
@@ -60,12 +60,13 @@ class RewriteEntry(Entry, kw_only=True):
 
 
 class TraceEntry(Entry, kw_only=True):
-    """A graph file, a profile or a bundled trace. `durations` is for a StarPU trace, and the
-    other keys are for a profile.
+    """A graph file, a profile or a bundled trace. `durations` is for a StarPU trace,
+    `core_counts` for a WfFormat or DAX file, and the other keys are for a profile.
     """
 
     trace: Name
     durations: Annotated[str, _DURATIONS] | None = None
+    core_counts: Switch | None = None
     range: Text | None = None
     profiler_overhead: Annotated[str, _OVERHEAD] | None = None
     unprofiled: Time | None = None
@@ -177,7 +178,11 @@ def load_workload(workload: Node) -> TaskGraph:
             raise workload[key].error(problem, "Remove it, or give a PyTorch or Nsight profile.")
         from hetsim.formats.graphs import read_graph
 
-        return read_graph(workload_path(workload), options.get("durations", "models"))
+        durations, core_counts = options.get("durations", "models"), options.get("core_counts")
+        graph = read_graph(workload_path(workload), durations, core_counts=bool(core_counts))
+        if core_counts and all(kernel.cores == 1 for kernel in graph.steps.kernels):
+            warn(f"`core_counts` has no effect: no job of '{options['trace']}' has several cores")
+        return graph
     with workload.blamed():
         return build_app(options.pop("app"), options)
 

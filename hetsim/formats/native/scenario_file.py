@@ -11,6 +11,7 @@ from hetsim.core.program import Region
 from hetsim.core.scenario import DataRules, RegionSpan, Scenario, SchedulerChoice
 from hetsim.formats.document import fields
 from hetsim.formats.document.fields import (
+    Cores,
     Count,
     Memory,
     Name,
@@ -38,11 +39,15 @@ MAX_REPEATS = 10_000
 
 
 class UseEntry(Entry, kw_only=True):
-    """The part of the platform to use: CPU workers, the first GPUs, each one's usable memory."""
+    """The part of the platform to use: CPU workers, the first GPUs, each one's usable memory.
+
+    `cores_per_worker` groups the cores, which `cpu_workers` counts, into wider workers.
+    """
 
     cpu_workers: Count | None = None
     gpus: Count | None = None
     gpu_memory: Memory | None = None
+    cores_per_worker: Cores | None = None
 
 
 class SpanEntry(ClausesEntry, kw_only=True):
@@ -137,6 +142,8 @@ def _use(node: Node, platform: Platform) -> Use:
     with node["gpus"].blamed():
         platform.using(Use(gpus=use.gpus))
     with node["cpu_workers"].blamed():
+        platform.using(replace(use, cores_per_worker=None))
+    with node["cores_per_worker"].blamed():
         platform.using(use)
     return use
 

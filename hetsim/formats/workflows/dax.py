@@ -63,7 +63,7 @@ class _Element:
         return {_SYNONYMS.get(key, key): value for key, value in given.items()}
 
 
-def read_dax(path: str | Path) -> TaskGraph:
+def read_dax(path: str | Path, *, core_counts: bool = False) -> TaskGraph:
     file = str(path)
     reader = _Reader(file)
     content = read_bytes(path)
@@ -87,7 +87,7 @@ def read_dax(path: str | Path) -> TaskGraph:
         by_id[child].parents[parent] = line
     for what, names in reader.remarks.items():
         warn_of(file, names, what)
-    return workflow_graph(Path(file).stem, file, reader.jobs)
+    return workflow_graph(Path(file).stem, file, reader.jobs, core_counts=core_counts)
 
 
 class _Reader(ContentHandler):

@@ -87,7 +87,7 @@ class _Workflow15(_Open, kw_only=True):
     execution: _Execution | None = None
 
 
-def wfformat_graph(document: Node) -> TaskGraph:
+def wfformat_graph(document: Node, *, core_counts: bool = False) -> TaskGraph:
     workflow = document["workflow"]
     is_14 = _minor_version(document) == 4
     validate(workflow, _Workflow14 if is_14 else _Workflow15)
@@ -106,7 +106,10 @@ def wfformat_graph(document: Node) -> TaskGraph:
     name = document["name"].value
     title = name if isinstance(name, str) and name.isprintable() else ""
     return workflow_graph(
-        title.strip() or Path(document.file).stem, document.file, [job for job, _ in listed]
+        title.strip() or Path(document.file).stem,
+        document.file,
+        [job for job, _ in listed],
+        core_counts=core_counts,
     )
 
 

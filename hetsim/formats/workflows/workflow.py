@@ -1,5 +1,6 @@
 """What WfFormat, DAX, DOT and STG have in common: jobs with listed parents, and files."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ from hetsim.core.errors import InputError, Place, listing, suggest, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.limits import MAX_STEPS, check_limit
 from hetsim.core.program import READ, WRITE, Action, Datum, Directive, Kernel, Step, Task
-from hetsim.formats.document.fields import parse_name
+from hetsim.formats.document.fields import parse_name, parse_real
 from hetsim.formats.ordering import dependency_order
 from hetsim.formats.workflows.ancestry import latest_ancestors
 
@@ -38,13 +39,19 @@ def warn_of(file: str, names: Collection[str], what: str) -> None:
         warn(f"{file}: {what} ({count}{listing(names, 3)})")
 
 
-def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
+def workflow_graph(
+    name: str, file: str, jobs: Sequence[Job], *, core_counts: bool = False
+) -> TaskGraph:
     """Jobs keep their order, except that parents come first.
 
     Each job's output is a datum of its own, even if another job writes a file of that name.
+    A job takes one worker, unless `core_counts` gives it the cores that it recorded.
     """
     check_limit(len(jobs), MAX_STEPS, "tasks", Place(file))
     _correct_recorded_figures(jobs, file)
+    wide = [job.id for job in jobs if job.cores > 1 and not core_counts]
+    what = "jobs that ran on several cores take one worker each, without `core_counts: true`"
+    warn_of(file, wide, what)
     parents = _parents(jobs, file)
     writers: dict[str, dict[int, None]] = {}
     for index, job in enumerate(jobs):
@@ -59,9 +66,12 @@ def workflow_graph(name: str, file: str, jobs: Sequence[Job]) -> TaskGraph:
     for index in _order(jobs, parents, file):
         job = jobs[index]
         try:
-            key = (job.codelet, job.flops, *job.time.items())
+            cores = max(math.ceil(parse_real(job.cores)), 1) if core_counts else 1
+            key = (job.codelet, job.flops, cores, *job.time.items())
             if key not in kernels:
-                kernels[key] = Kernel(parse_name(job.codelet), job.time, flops=job.flops)
+                kernels[key] = Kernel(
+                    parse_name(job.codelet), job.time, flops=job.flops, cores=cores
+                )
             reads = [files.datum(n, writer, job.inputs[n]) for n, writer in sources[index]]
             writes = [files.datum(n, index, size) for n, size in job.outputs.items()]
             modes = (READ,) * len(reads) + (WRITE,) * len(writes)
@@ -84,8 +94,6 @@ def _correct_recorded_figures(jobs: Sequence[Job], file: str) -> None:
     for job in negative:
         job.time["cpu"] = 0.0
     warn_of(file, [job.id for job in negative], "jobs with a negative run time take no time")
-    wide = [job.id for job in jobs if job.cores > 1]
-    warn_of(file, wide, "jobs that ran on several cores take one worker each")
     uses = [job.outputs for job in jobs] + [job.inputs for job in jobs]
     known = {name: size for files in reversed(uses) for name, size in files.items() if size >= 0}
     unsized: dict[str, None] = {}

@@ -6,6 +6,7 @@ from hetsim.analysis.account import Account
 from hetsim.analysis.comparison import Comparison
 from hetsim.analysis.result import Result, Run, WhatIf
 from hetsim.analysis.transfers import format_volume
+from hetsim.core.units import format_cost, format_energy
 from hetsim.report.blocks import (
     Block,
     Cell,
@@ -95,6 +96,10 @@ def _runs_table(runs: Sequence[Run]) -> Table:
             f"{run.makespan / bound:,.2f}×" if bound else "–"
             for run, bound in zip(runs, bounds, strict=True)
         ]
+    if any(run.energy_j is not None for run in runs):
+        columns["Energy"] = ["–" if r.energy_j is None else format_energy(r.energy_j) for r in runs]
+    if any(run.cost is not None for run in runs):
+        columns["Cost"] = ["–" if run.cost is None else format_cost(run.cost) for run in runs]
     placed = [run.timeline.tasks_on() for run in runs]
     for family in ("cpu", "gpu"):
         if any(tasks[family] for tasks in placed):
