@@ -7,6 +7,7 @@ import pytest
 from hetsim.core.errors import RunError
 from hetsim.hardware import power
 from hetsim.hardware.power import EnergyMeter, RunMeter, device_power, mean_watts, open_meter
+from tests.real_runs import this_machine
 
 
 class Gpu:
@@ -64,5 +65,6 @@ def test_work_is_repeated_until_the_window_is_over():
 
 @pytest.mark.gpu
 def test_a_busy_gpu_draws_more_than_an_idle_one():
+    this_machine(gpu=True)
     found = device_power(open_meter(0), "this")
     assert 0 < 1.5 * found.idle < found.busy < 2000

@@ -18,6 +18,7 @@ from hetsim.report.blocks import (
 from hetsim.report.page import inputs_section, write_page
 from hetsim.report.platform_graph import Topology, link_table, platform_chart
 from hetsim.report.run import charts, tables
+from hetsim.report.run.energy import energy_sections
 from hetsim.report.run.profile_tables import findings_blocks, profile_blocks
 from hetsim.report.run.summary import summary_blocks
 from hetsim.report.style import codelet_colours
@@ -47,6 +48,7 @@ def report_page(result: Result) -> Page:
         Section("Timeline", [_timeline(runs, partners, colours)], _HOW_TO_MOVE),
         Section("Profile", [PerChoice([_profile(run, colours) for run in runs])]),
         Section("Transfers", _transfers(result, colours)),
+        *energy_sections(runs),
         Section("Platform", _platform(result)),
     ]
     if result.inputs:
