@@ -9,7 +9,7 @@ from hetsim.analysis.columns import ESTIMATED, gpu_nodes, step_codelets, step_no
 from hetsim.analysis.transfers import SCALAR, copy_codelets, copy_directions
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 
-_COPY_EVENTS = ("host to host", "upload", "download", "gpu to gpu", "arguments")
+_COPY_EVENTS = ("host to host", "upload", "download", "gpu to gpu", "network", "arguments")
 
 
 @dataclass(frozen=True)

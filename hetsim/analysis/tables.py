@@ -34,7 +34,7 @@ def task_table(timeline: Timeline) -> Table:
         "implementation": [task_class.implementation[n] for task_class, n in placed],
         "basis": [task_class.basis[n] for task_class, n in placed],
         "cores": cores_held(timeline)[tasks].tolist(),
-    }
+    } | _ranks(timeline, node=node)
 
 
 def copy_table(timeline: Timeline) -> Table:
@@ -53,7 +53,7 @@ def copy_table(timeline: Timeline) -> Table:
         "end_s": copies.end.tolist(),
         "staging_s": copies.staging.tolist(),
         "pieces": copies.pieces.tolist(),
-    }
+    } | _ranks(timeline, source_node=copies.source, destination_node=copies.destination)
 
 
 def run_table(summaries: Sequence[Mapping[str, Any]]) -> Table:
@@ -68,6 +68,13 @@ def run_table(summaries: Sequence[Mapping[str, Any]]) -> Table:
                 row[key] = value
     columns = dict.fromkeys(key for row in rows for key in row)
     return {column: [row.get(column) for row in rows] for column in columns}
+
+
+def _ranks(timeline: Timeline, **memories: Ints) -> Table:
+    """On a cluster, columns with the number of the node that each of these memories is in."""
+    if timeline.rank_count == 1:
+        return {}
+    return {name: timeline.node_ranks[column].tolist() for name, column in memories.items()}
 
 
 def _step_names(timeline: Timeline, steps: Ints) -> list[str]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetsim.analysis.columns import gpu_nodes, route_numbers, step_codelets, totals
+from hetsim.analysis.columns import Flags, gpu_nodes, route_numbers, step_codelets, totals
 from hetsim.core.timeline import Cause, Ints, Timeline
 from hetsim.core.units import format_bandwidth
 
-DIRECTIONS = ("h2h", "h2d", "d2h", "d2d")
+DIRECTIONS = ("h2h", "h2d", "d2h", "d2d", "network")
 SCALAR = 16  # a datum of up to this many bytes is taken for a scalar
 _MOST_DATA = 20
 
@@ -56,7 +56,15 @@ def format_volume(size: float, digits: int = 4) -> str:
 def copy_directions(timeline: Timeline) -> Ints:
     """Indices into DIRECTIONS."""
     on_gpu = gpu_nodes(timeline).astype(np.int64)
-    return 2 * on_gpu[timeline.copies.source] + on_gpu[timeline.copies.destination]
+    within = 2 * on_gpu[timeline.copies.source] + on_gpu[timeline.copies.destination]
+    return np.where(between_ranks(timeline), DIRECTIONS.index("network"), within)
+
+
+def between_ranks(timeline: Timeline) -> Flags:
+    """Whether each copy crossed the network."""
+    ranks, copies = timeline.node_ranks, timeline.copies
+    crossed: Flags = ranks[copies.source] != ranks[copies.destination]
+    return crossed
 
 
 def copy_codelets(timeline: Timeline) -> tuple[list[str], Ints]:

@@ -8,6 +8,7 @@ from typing import Any
 _RELIEVES = {
     "scheduler": "scheduler",
     "links": "link",
+    "network": "link",
     "memory": "memory",
     "pinned": "data-movement",
     "cached": "data-movement",

@@ -151,17 +151,19 @@ def _models(platform: Platform, ranks: list[_Rank]) -> ModelSet:
     """Two machines may each have a `gpu0` or a `cpu`, so unlike ones need their devices named."""
     if all(machine.models == platform.models for machine in platform.other_nodes):
         return platform.models
-    return ModelSet(model for rank in ranks for model in _own_models(rank))
+    ambiguous = {"cpu", "gpu"}
+    for machine in platform.machines:
+        ambiguous |= {device.name for device in machine.devices}
+        ambiguous |= {host.kind for host in machine.hosts}
+    return ModelSet(model for rank in ranks for model in _own_models(rank, ambiguous))
 
 
-def _own_models(rank: _Rank) -> Iterator[Model]:
+def _own_models(rank: _Rank, ambiguous: set[str]) -> Iterator[Model]:
     models = rank.machine.models
-    hosts_and_names = {"cpu", "gpu", *(host.kind for host in rank.hosts)}
-    hosts_and_names.update(device.name for device in rank.machine.devices)
     # The models of a kind of GPU hold on any node, and can be carried to other kinds.
-    yield from (model for model in models if model.device not in hosts_and_names)
+    yield from (model for model in models if model.device not in ambiguous)
     for device, codelet in product((*rank.hosts, *rank.gpus), models.codelets()):
         label = next((x for x in device.labels if models.implementations(codelet, x)), "")
-        if label in hosts_and_names:
+        if label in ambiguous:
             for model in models.implementations(codelet, label):
                 yield replace(model, device=device.name)

@@ -13,6 +13,7 @@ from hetsim.apps import APPS, build_app, find_app
 from hetsim.core.errors import listing, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
+from hetsim.core.process_grid import GridOption
 from hetsim.core.replay import Replay
 from hetsim.core.scenario import Scenario
 from hetsim.core.speedups import by_codelet
@@ -31,6 +32,8 @@ from hetsim.formats.document.fields import (
 from hetsim.formats.document.node import Node, read_document
 from hetsim.formats.document.overrides import overridden
 from hetsim.formats.document.validation import Entry, scalars, unknown_key, validate
+from hetsim.formats.native.grid_entry import Grid, read_grid
+from hetsim.formats.native.platform_extension import with_changes
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario, scenario_from
 from hetsim.formats.profiles.detection import is_profile, stem
@@ -39,6 +42,7 @@ from hetsim.formats.source import is_file
 _PLATFORM = "platform."
 _FIELD_TYPES: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
 _FIELD_TYPES |= {plain | None: field | None for plain, field in _FIELD_TYPES.items()}
+_FIELD_TYPES[GridOption] = Grid | None
 _DURATIONS = Scalar(
     "models or trace", lambda word: parse_choice(word, "source", ("models", "trace"))
 )
@@ -101,11 +105,13 @@ def build_scenario(
     document = overridden(document, {k: v for k, v in changes if not k.startswith(_PLATFORM)})
     check_scenario(document)
     to_platform = {k.removeprefix(_PLATFORM): v for k, v in changes if k.startswith(_PLATFORM)}
-    platform = platform_from(overridden(platform_document(document), to_platform, _PLATFORM))
-    options = {} if graph is not None else workload_options(document["workload"])
+    platform = platform_from(with_changes(platform_document(document), to_platform, _PLATFORM))
+    options = (
+        {} if graph is not None else workload_options(document["workload"], platform.rank_count)
+    )
     replay = _replay(document["workload"]) if graph is None else None
     if graph is None:
-        graph = TaskGraph() if replay else load_workload(document["workload"])
+        graph = TaskGraph() if replay else load_workload(document["workload"], platform.rank_count)
     scenario = scenario_from(document, platform, graph)
     scenario = replace(scenario, workload=options, overrides=dict(changes))
     if replay:
@@ -167,8 +173,8 @@ def workload_path(workload: Node) -> Path:
     return find("traces", name, workload.path(name), workload["trace"].place)
 
 
-def load_workload(workload: Node) -> TaskGraph:
-    options = workload_options(workload)
+def load_workload(workload: Node, rank_count: int = 1) -> TaskGraph:
+    options = workload_options(workload, rank_count)
     if is_profile_workload(workload):
         document = Node({"workload": workload.value}, workload.file)
         return build_scenario(document).graph
@@ -187,8 +193,8 @@ def load_workload(workload: Node) -> TaskGraph:
         return build_app(options.pop("app"), options)
 
 
-def workload_options(workload: Node) -> dict[str, Any]:
-    """What `workload` gives, checked and interpreted."""
+def workload_options(workload: Node, rank_count: int = 1) -> dict[str, Any]:
+    """What `workload` gives, checked and interpreted. `grid: auto` goes by `rank_count`."""
     given = [key for key in ("app", "trace") if key in workload.value]
     if len(workload.value) == 1 and not given:
         raise unknown_key(next(iter(workload)), ["app", "trace"])
@@ -204,6 +210,8 @@ def workload_options(workload: Node) -> dict[str, Any]:
     checked = msgspec.structs.asdict(validate(workload, entry)) | scalars(workload, entry)
     if checked.get("rewrite") is not None:
         checked["rewrite"] = scalars(workload["rewrite"], RewriteEntry)
+    if checked.get("grid") is not None:
+        checked["grid"] = read_grid(workload["grid"], rank_count)
     return {key: checked[key] for key in workload.value if checked[key] is not None}
 
 

@@ -16,6 +16,7 @@ from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.schedulers import available
 from hetsim.study.changes import Change
+from hetsim.study.cluster_changes import cluster_changes
 from hetsim.study.platform_changes import with_another_gpu, with_faster_links, with_more_memory
 from hetsim.study.profile_changes import profile_changes
 from hetsim.study.program_changes import (
@@ -42,6 +43,7 @@ def candidates(scenario: Scenario, run: Run, offload_speedup: float) -> list[Cha
         *_data_rules(run.timeline),
         *_waits(scenario, run.timeline),
         *_hardware(scenario, run.timeline),
+        *cluster_changes(scenario),
         *_ports(scenario, run, offload_speedup),
         *_faster_codelets(run),
     ]
@@ -91,6 +93,7 @@ def _waits(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
 
 def _hardware(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
     platform, use = scenario.platform, scenario.use
+    each = " in each node" * (platform.rank_count > 1)
     cores = platform.using(use).cpu_workers
     more = min(2 * cores or platform.cpu_workers, MAX_WORKERS - len(platform.gpus) - 1)
     if cores < platform.cpu_workers:
@@ -98,10 +101,10 @@ def _hardware(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
     is_used = np.isfinite(class_seconds(timeline)[:, ~gpu_nodes(timeline)]).any()
     if more > cores and (is_used or not cores):
         beyond = f" (the platform has {platform.cpu_workers})" * (more > platform.cpu_workers)
-        words = f"{more} CPU worker{'s' * (more > 1)} instead of {cores}{beyond}"
+        words = f"{more} CPU worker{'s' * (more > 1)}{each} instead of {cores}{beyond}"
         yield Change("cpu", "more_cpu_workers", words, partial(_using, cpu_workers=more))
-    if len(timeline.nodes) > 1:
-        yield Change("links", "faster_links", "links twice as fast", _with_faster_links)
+    if len(timeline.nodes) > platform.rank_count:
+        yield Change("links", "faster_links", f"links{each} twice as fast", _with_faster_links)
     capacities = [node.capacity for node in timeline.nodes if node.is_gpu and node.capacity]
     if capacities:
         twice = partial(with_more_memory, factor=2)
@@ -111,12 +114,12 @@ def _hardware(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
             words = f"GPU memory for all the data ({factor} times as much)"
             yield Change("memory", "enough_memory", words, partial(with_more_memory, factor=factor))
     if use.gpus is not None and use.gpus < len(platform.gpus):
-        words = f"one more GPU ({platform.gpus[use.gpus].name})"
+        words = f"one more GPU{each} ({platform.gpus[use.gpus].name})"
         yield Change("gpu", "another_gpu", words, partial(_using, gpus=use.gpus + 1))
     elif platform.gpus and len(platform.devices) < MAX_MEMORIES:
         last = platform.gpus[-1].name
         linked = f"sharing {last}'s link" if len(platform.gpus) == 1 else f"linked as {last} is"
-        yield Change("gpu", "another_gpu", f"one more GPU ({linked})", _with_another_gpu)
+        yield Change("gpu", "another_gpu", f"one more GPU{each} ({linked})", _with_another_gpu)
 
 
 def _ports(scenario: Scenario, run: Run, speedup: float) -> Iterator[Change]:

@@ -28,7 +28,8 @@ def _platform(path: Path) -> str:
     platform = load_platform(path)
     gpus = Counter(gpu.kind for gpu in platform.gpus)
     parts = [f"{platform.cpu_workers} CPU workers", *(f"{n} x {kind}" for kind, n in gpus.items())]
-    return f"{', '.join(parts)}; models of {len(platform.models.codelets())} codelets"
+    nodes = f"{platform.nodes} nodes of " * (platform.nodes > 1)
+    return f"{nodes}{', '.join(parts)}; models of {len(platform.models.codelets())} codelets"
 
 
 def _description(path: Path) -> str:

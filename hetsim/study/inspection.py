@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from hetsim.core.cluster import fabric_routes, rank_name
 from hetsim.core.errors import InputError, Place, listing, suggest
 from hetsim.core.graph import TaskGraph
 from hetsim.core.models import ModelSet
-from hetsim.core.network import build_network
+from hetsim.core.network import Network, build_network
 from hetsim.core.platform import Platform
 from hetsim.core.scenario import Scenario
 from hetsim.core.units import format_bandwidth, format_size, format_time
@@ -52,7 +53,7 @@ def read_any(path_or_name: str, *, workload_only: bool = False) -> Contents:
         if workload_only and not is_profile_workload(document["workload"]):
             return load_workload(document["workload"])
         return _contents(build_scenario(document), workload_only)
-    if keys & {"cpus", "gpus", "links"}:
+    if keys & {"cpus", "gpus", "links", "extends", "nodes", "network"}:
         return platform_from(document)
     if "models" in keys:
         return models_from(document)
@@ -91,10 +92,27 @@ def _models(models: ModelSet) -> str:
 
 
 def _platform(platform: Platform) -> list[str]:
+    if platform.network is None:
+        return _machine(platform, f"platform {platform.name}")
+    lines = [f"platform {platform.name}: {platform.rank_count} nodes"]
+    first = 0
+    for machine in platform.machines:
+        last = first + machine.nodes - 1
+        title = rank_name(first) + f" to {rank_name(last)}, each" * (last > first)
+        lines += [f"  {line}" for line in _machine(machine, title)]
+        first = last + 1
+    bandwidths, routes = fabric_routes(platform.network, platform.rank_count)
+    if routes:
+        route = routes[0, platform.rank_count - 1]
+        rate = format_bandwidth(Network(bandwidths, {}).bandwidth(route))
+        ends = f"from {rank_name(0)} to {rank_name(platform.rank_count - 1)}"
+        lines.append(f"  network: {ends} {rate} after {format_time(route.latency)}")
+    return lines
+
+
+def _machine(platform: Platform, title: str) -> list[str]:
     network = build_network(platform)
-    lines = [
-        f"platform {platform.name}: {platform.cpu_workers} CPU workers, {len(platform.gpus)} GPUs"
-    ]
+    lines = [f"{title}: {platform.cpu_workers} CPU workers, {len(platform.gpus)} GPUs"]
     for number, device in enumerate(platform.devices):
         memory = format_size(device.memory) if device.memory else "unlimited memory"
         line = f"  {device.name} ({device.kind}): {memory}"

@@ -5,23 +5,45 @@ from itertools import count
 
 from hetsim.core.models import ModelSet
 from hetsim.core.network import build_network
-from hetsim.core.platform import Platform
+from hetsim.core.platform import Link, Platform
 from hetsim.core.scenario import Scenario
 
 
 def with_faster_links(platform: Platform, factor: float) -> Platform:
-    """Bandwidths are multiplied and latencies divided; staging on the host stays as it is."""
-    links = tuple(
-        replace(
-            link,
-            bandwidth=link.bandwidth * factor,
-            latency=link.latency / factor,
-            reverse_bandwidth=link.reverse_bandwidth and link.reverse_bandwidth * factor,
-            reverse_latency=link.reverse_latency and link.reverse_latency / factor,
-            total_bandwidth=link.total_bandwidth and link.total_bandwidth * factor,
-        )
-        for link in platform.links
+    """Bandwidths are multiplied and latencies divided; staging on the host stays as it is.
+
+    In a cluster, these are the links within each node.
+    """
+    return platform.on_each_machine(lambda machine: _with_faster_links(machine, factor))
+
+
+def with_faster_network(platform: Platform, factor: float) -> Platform:
+    fabric = platform.network
+    if fabric is None:
+        return platform
+    faster = replace(
+        fabric,
+        bandwidth=fabric.bandwidth and fabric.bandwidth * factor,
+        latency=fabric.latency / factor,
+        uplink_bandwidth=fabric.uplink_bandwidth and fabric.uplink_bandwidth * factor,
+        links=tuple(_faster(link, factor) for link in fabric.links),
     )
+    return replace(platform, network=faster)
+
+
+def _faster(link: Link, factor: float) -> Link:
+    return replace(
+        link,
+        bandwidth=link.bandwidth * factor,
+        latency=link.latency / factor,
+        reverse_bandwidth=link.reverse_bandwidth and link.reverse_bandwidth * factor,
+        reverse_latency=link.reverse_latency and link.reverse_latency / factor,
+        total_bandwidth=link.total_bandwidth and link.total_bandwidth * factor,
+    )
+
+
+def _with_faster_links(platform: Platform, factor: float) -> Platform:
+    links = tuple(_faster(link, factor) for link in platform.links)
     routes = {
         ends: replace(
             route,
@@ -36,21 +58,30 @@ def with_faster_links(platform: Platform, factor: float) -> Platform:
 
 
 def with_more_memory(scenario: Scenario, factor: int) -> Scenario:
-    platform, use = scenario.platform, scenario.use
-    gpus = tuple(replace(gpu, memory=gpu.memory * factor) for gpu in platform.gpus)
+    def larger(machine: Platform) -> Platform:
+        gpus = tuple(replace(gpu, memory=gpu.memory * factor) for gpu in machine.gpus)
+        return replace(machine, gpus=gpus)
+
+    use = scenario.use
     return replace(
         scenario,
-        platform=replace(platform, gpus=gpus),
+        platform=scenario.platform.on_each_machine(larger),
         use=replace(use, gpu_memory=use.gpu_memory and use.gpu_memory * factor),
     )
 
 
 def with_another_gpu(platform: Platform) -> Platform:
-    """A twin of the last GPU.
+    """A twin of the last GPU, in each node that has one.
 
     Among several GPUs it shares what they share, and gets its own copy of the rest. A lone GPU
     shows nothing of what the host has to spare, so its twin shares all its links.
     """
+    return platform.on_each_machine(
+        lambda machine: _with_twin(machine) if machine.gpus else machine
+    )
+
+
+def _with_twin(platform: Platform) -> Platform:
     last = platform.gpus[-1].name
     taken = {*platform.switches, *(device.name for device in platform.devices)}
     twin = next(f"gpu{n}" for n in count(len(platform.gpus)) if f"gpu{n}" not in taken)

@@ -19,13 +19,13 @@ _TRIED_ON_TOP = 4  # of the changes that save most alone
 _WORTHWHILE = 0.02
 # The kinds of change that answer a kind of limit.
 _CURES = {
-    "link": ("overlap", "links"),
+    "link": ("overlap", "links", "network", "uplinks", "grid"),
     "memory": ("memory",),
     "data-movement": ("pinned", "policy"),
     "waits": ("waits",),
     "scheduler": ("scheduler",),
-    "gpu": ("gpu",),
-    "cpu": ("cpu",),
+    "gpu": ("gpu", "nodes"),
+    "cpu": ("cpu", "nodes"),
 }
 
 Progress = Callable[[str, int, int], None]

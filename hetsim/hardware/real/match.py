@@ -19,6 +19,12 @@ def check_machine(scenario: Scenario, processors: Processors) -> None:
         problem = f"platform '{platform.name}' is not this machine: {difference}"
         return InputError(problem, place, f"{_CALIBRATE}{alternative}.")
 
+    if platform.rank_count > 1:
+        raise InputError(
+            f"platform '{platform.name}' has {platform.rank_count} nodes, and real runs use one",
+            place,
+            "Run one node's part of the work, with `--set platform.nodes=1` and no `grid`.",
+        )
     if platform.gpus:
         found, absence = find_gpus()
         there = [gpu.kind for gpu in platform.gpus]

@@ -21,10 +21,10 @@ from hetsim.core.errors import HetsimError, InputError
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
 from hetsim.formats.document.node import Node
-from hetsim.formats.loading import load_workload
+from hetsim.formats.loading import load_workload, workload_options
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import scenario_from
-from hetsim.study.platform_changes import with_faster_links
+from hetsim.study.platform_changes import with_faster_links, with_faster_network
 from hetsim.study.run import noting_warnings, run_scenario
 from hetsim.study.sweep.point import FileSet, Point
 
@@ -67,9 +67,12 @@ class Simulator:
         machine = self._naming_the_models(point)
         workload = self._naming_the_copy(point.scenario["workload"], "trace", point.trace)
         platform = self._platform.get(point.platform_digest, lambda: platform_from(machine), notes)
-        graph = self._graph.get(repr(workload.value), partial(_graph, workload, point), notes)
+        options = workload_options(workload, platform.rank_count)
+        load = partial(_graph, workload, point, platform.rank_count)
+        graph = self._graph.get(repr(options), load, notes)
         if point.link_speed != 1:
             platform = with_faster_links(platform, point.link_speed)
+            platform = with_faster_network(platform, point.link_speed)
         choice = point.scheduler
         if point.code and point.code.is_object:
             policy = _unpickled(point.code.copy_in(self.folder))
@@ -81,7 +84,7 @@ class Simulator:
                 sys.path.append(str(self.folder / point.code.digest))
         with noting_warnings(notes):
             scenario = scenario_from(point.scenario, platform, graph)
-            return run_scenario(replace(scenario, schedulers=(choice,))).runs[0]
+            return run_scenario(replace(scenario, schedulers=(choice,), workload=options)).runs[0]
 
     def _naming_the_models(self, point: Point) -> Node:
         pairs = zip((point.platform, *point.platform["nodes"]), point.models, strict=True)
@@ -101,11 +104,11 @@ class Simulator:
         return text
 
 
-def _graph(workload: Node, point: Point) -> TaskGraph:
+def _graph(workload: Node, point: Point, rank_count: int) -> TaskGraph:
     if point.trace and point.trace.is_object:
         graph: TaskGraph = _unpickled(Path(workload["trace"].value))
         return graph
-    return load_workload(workload)
+    return load_workload(workload, rank_count)
 
 
 def _unpickled(path: Path) -> Any:
