@@ -8,24 +8,29 @@ from hetsim.simulation.clock import Clock, Timer
 
 
 class _Running:
-    def __init__(self, launch: Launch, alone: float, contended: float) -> None:
+    def __init__(self, launch: Launch, cores: int, alone: float, contended: float) -> None:
         self.launch = launch
+        self.cores = cores
         self.alone = alone
         self.contended = contended
         self.seconds = 0.0  # what the whole kernel would take at the present pace
 
 
 class CpuContention(Activity):
-    """A kernel takes its time alone with few workers busy, and its model's time with all busy.
+    """A kernel takes its time alone with few cores busy, and its model's time with all busy.
 
     In between, its pace is linear in their number. A launch's `end` is that at the present pace.
     """
 
-    def __init__(self, clock: Clock, parameters: RuntimeParameters, workers: int) -> None:
+    def __init__(
+        self, clock: Clock, parameters: RuntimeParameters, cores: int, width: int = 1
+    ) -> None:
+        """A model for workers of `width` cores is timed on one, and on as many as the host has."""
         self._clock = clock
-        self._uncontended = parameters.uncontended_workers
+        self._width = width
+        self._uncontended = max(parameters.uncontended_workers, width)
         self._slowdown = parameters.crowded_slowdown
-        self._workers = workers
+        self._cores = cores - cores % width
         self._running: list[_Running] = []
         self._timer: Timer | None = None
 
@@ -33,7 +38,8 @@ class CpuContention(Activity):
         """The launch's `start` has been set, and may be yet to come."""
         estimate = launch.cost.estimates[launch.node]
         assert estimate is not None
-        self._running.append(_Running(launch, seconds * estimate.share_alone, seconds))
+        cores = max(launch.cost.kernel.cores, self._width)
+        self._running.append(_Running(launch, cores, seconds * estimate.share_alone, seconds))
         self._repace()
 
     def time_is_up(self) -> None:
@@ -46,8 +52,8 @@ class CpuContention(Activity):
             each.launch.ended()
 
     def _repace(self) -> None:
-        excess = max(len(self._running) - self._uncontended, 0)
-        contention = min(excess / max(self._workers - self._uncontended, 1), 1.0)
+        excess = max(sum([each.cores for each in self._running]) - self._uncontended, 0)
+        contention = min(excess / max(self._cores - self._uncontended, 1), 1.0)
         self._clock.host_slowness = 1 + contention * self._slowdown
         if not self._running:
             return
