@@ -40,6 +40,12 @@ def write_scenario(folder, **keys):
     return str(path)
 
 
+def write_graph(folder, **keys):
+    path = Path(folder, "graph.yaml")
+    path.write_text(json.dumps(keys, indent=1))
+    return str(path)
+
+
 def validated(path, runs=1, **changes):
     """Each scheduler's comparison, once every real timeline has passed the schedule checker."""
     scenario = load_scenario(path, changes)

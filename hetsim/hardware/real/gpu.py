@@ -5,9 +5,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from hetsim.core.errors import RunError
-from hetsim.core.units import format_size
-from hetsim.hardware.codelet import Array, HostArray
+from hetsim.hardware.codelet import Array
 
 _NOT_READY = 600  # cudaErrorNotReady
 _GRANULE = 512  # CuPy's pool rounds buffers up to this
@@ -38,27 +36,23 @@ class RealGpu:
             self._lanes[source, destination] = Lane(self)
         return self._lanes[source, destination]
 
-    def reserve(self, size: int, buffers: int) -> None:
+    def reserve(self, size: int, buffers: int) -> int:
         """Obtains memory ahead, since cudaMalloc is slow and waits for the device.
 
-        It is filled with NaNs, so that a copy that was left out cannot go unnoticed.
+        It is filled with NaNs, so that a copy that was left out cannot go unnoticed. Returns the
+        bytes that the buffers can have.
         """
         size += buffers * _GRANULE
         if size > self._reserved:
             self._pool.free_all_blocks()
             self._reserved = min(size, int(self.device.mem_info[0] * _MOST_OF_FREE))
         self._pool.malloc(self._reserved).memset_async(0xFF, self._reserved)
+        return self._reserved - buffers * _GRANULE
 
-    def buffer(self, size: int, like: HostArray, name: str) -> Array:
-        """It returns to the pool when it is dropped."""
-        try:
-            return self._cupy.ndarray(like.shape, like.dtype, self._pool.malloc(size))
-        except MemoryError:
-            raise RunError(
-                f"GPU {self.device.id} has no room for '{name}' beside the "
-                f"{format_size(self._pool.used_bytes(), 3)} in use. Set `use: {{gpu_memory: ...}}` "
-                "to less, so that the runtime evicts in time."
-            ) from None
+    def array(self, size: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An array over `size` bytes of the pool, to which they return when it is dropped."""
+        with self.device:
+            return self._cupy.ndarray(shape, dtype, self._pool.malloc(size))
 
     def set_clock(self) -> None:
         """Finds one moment on both the host's clock and the device's."""

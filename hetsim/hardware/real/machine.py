@@ -14,6 +14,7 @@ import numpy as np
 from hetsim.core.errors import RunError
 from hetsim.core.program import SCRATCH, TASK, WRITE, Datum
 from hetsim.hardware.codelet import Array, Call, as_operand, resized
+from hetsim.hardware.real.buffers import GpuBuffers
 from hetsim.hardware.real.gpu import Lane, RealGpu
 from hetsim.hardware.real.kernels import PreparedCalls
 from hetsim.hardware.real.rig import Rig
@@ -25,6 +26,8 @@ from hetsim.runtime.machine import ASLEEP, Copy, Launch, Machine, Thread
 
 # While threads are waiting for their turn, asking the GPUs more often would only slow them.
 _LOOK_INTERVAL = 10e-6
+# Any cost above zero ends a thread's turn, and a launch does end it in the simulation.
+_SPENT = 1e-9
 
 
 class RealMachine(Machine):
@@ -50,8 +53,8 @@ class RealMachine(Machine):
         ]
         # By node and datum.
         self._arrays: list[list[Array]] = [*store.arrays]
-        self._arrays += [[None] * len(plan.data) for _ in self._gpus]
-        self._addresses = [*store.addresses, *([0] * len(plan.data) for _ in self._gpus)]
+        self._addresses = [*store.addresses]
+        self._buffers: list[GpuBuffers] = []  # by GPU
         self._current: RealGpu | None = None
         self._runnable: deque[Thread] = deque()
         self._outbox: SimpleQueue[WorkItem] = SimpleQueue()
@@ -99,13 +102,14 @@ class RealMachine(Machine):
         plan = self.plan
         self._copy = cupy.cuda.runtime.memcpyAsync
         self._any_direction = cupy.cuda.runtime.memcpyDefault
-        total = sum(datum.size for datum in plan.data)
         argument_size = max((cost.argument_size for cost in plan.costs), default=0)
         if argument_size:
             self._argument_buffers = [pinned_bytes(argument_size)] * self._hosts
         for node, gpu in enumerate(self._gpus, self._hosts):
-            self._use(gpu)
-            gpu.reserve(min(total, plan.nodes[node].capacity or total), len(plan.data))
+            buffers = GpuBuffers(self._use(gpu), plan.data, plan.nodes[node].capacity)
+            self._buffers.append(buffers)
+            self._arrays.append(buffers.arrays)
+            self._addresses.append(buffers.addresses)
             if argument_size:
                 self._argument_buffers.append(cupy.empty(argument_size, np.uint8))
         for source, destination in plan.network.routes:
@@ -133,6 +137,7 @@ class RealMachine(Machine):
     def drop_buffers(self) -> None:
         """Returns them to the pools now, whenever the rest of the run is collected."""
         del self._arrays[self._hosts :]
+        self._buffers.clear()
 
     # The loop.
 
@@ -234,7 +239,7 @@ class RealMachine(Machine):
             call = partial(self._call_resized, launch)
         if node < self._hosts:
             self._start_on_cpu(launch, call, operands)
-            return 0.0
+            return _SPENT
         lane = self._use(self._gpus[launch.worker]).kernels
         try:
             lane.open()
@@ -247,7 +252,7 @@ class RealMachine(Machine):
                 raise
         if sizes or launch.resizes:
             self._resize(launch, sizes or {})
-        return 0.0
+        return _SPENT
 
     def _start_on_cpu(self, launch: Launch, call: Call, operands: list[Array]) -> None:
         for position, (datum, mode) in enumerate(self.plan.program.operands(launch.step)):
@@ -316,10 +321,7 @@ class RealMachine(Machine):
         buffers[copy.destination][datum][: copy.size] = buffers[copy.source][datum][: copy.size]
 
     def allocate(self, datum: int, node: int) -> None:
-        gpu, declared = self._use(self._gpus[node - self._hosts]), self.plan.data[datum]
-        array = gpu.buffer(declared.size, self._arrays[0][datum], declared.name)
-        self._arrays[node][datum] = array
-        self._addresses[node][datum] = array.data.ptr
+        self._buffers[node - self._hosts].allocate(datum)
 
     def free(self, datum: int, node: int) -> None:
-        self._arrays[node][datum] = None
+        self._buffers[node - self._hosts].free(datum)

@@ -37,22 +37,19 @@ _SHARED = {
     "push_overhead": 3e-6,
     "operand_overhead": 1e-6,
     "retire_overhead": 5e-6,
-    "poll_overhead": 1e-6,
     "placement_overhead": 4e-6,
     "candidate_overhead": 0.5e-6,
 }
 _GPU = {
     "launch_overhead": 12e-6,
-    "copy_overhead": 25e-6,
-    "buffer_overhead": 8e-6,
-    "eviction_overhead": 4e-6,
+    "copy_overhead": 18e-6,
+    "buffer_overhead": 2e-6,
+    "eviction_overhead": 2e-6,
     "scan_overhead": 0.6e-6,
-    "gpu_latency": 4e-6,
     "upload_latency": 8e-6,
-    "copy_latency": 4e-6,
     "pageable_latency": 4e-6,
 }
-_CPU = {"cpu_launch_overhead": 15e-6, "handover_overhead": 30e-6, "cpu_latency": 20e-6}
+_CPU = {"handover_overhead": 60e-6, "cpu_latency": 20e-6}
 _PULL = 0.03  # doubling an overhead counts as much as missing one run by this share
 _OUTLYING = 0.1  # a run that is missed by more was probably disturbed, and counts for less
 _LEAST = 0.05  # of the start; with none at all, a thread would no longer give up its turn
