@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hetsim.analysis.chain_totals import ChainTotals
-from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, step_nodes, totals
+from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, task_nodes, totals
 from hetsim.analysis.transfers import link_rows
 from hetsim.core.timeline import Ints, Timeline
 
@@ -40,6 +40,11 @@ CAUSES = {
     "overhead": _Cause(
         "overhead", "overhead", "Work was being submitted, scheduled, launched or retired."
     ),
+    "dispatch": _Cause(
+        "overhead",
+        "host code between launches",
+        "The host got from one launch to the next, as through a framework's dispatch.",
+    ),
     "scheduler": _Cause(
         "scheduler", "scheduling", "Another choice of workers or order would have saved this."
     ),
@@ -55,7 +60,7 @@ _BOTTLENECKS = {
     "gpu": ("gpu",),
     "cpu": ("cpu",),
     "copies": COPYING,
-    "host": ("overhead", "program"),
+    "host": ("overhead", "dispatch", "program"),
 }
 # Another scheduler, or fewer waits, may only hide a cost that remains, such as a lack of memory.
 # So those two are named only where they save clearly more, and their savings count for this much.
@@ -70,6 +75,7 @@ class Part:
     label: str
     meaning: str
     seconds: float
+    estimated: bool = False  # It is neither seen in this run nor measured by another.
 
 
 @dataclass(frozen=True)
@@ -141,16 +147,16 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     ranked = sorted(seconds, key=lambda cause: -seconds[cause])
     cause = next(cause for cause in ranked if CAUSES[cause].kind == kind)
     parts = tuple(
-        Part(cause, *CAUSES[cause], seconds[cause])
+        Part(cause, *CAUSES[cause], seconds[cause], cause in losses and cause not in simulated)
         for cause in ranked
         if seconds[cause] > _ROUNDING * timeline.completion
     )
     links = _links(timeline)
     is_chain = kind == "compute" and chain.dependent
     device = cause if kind == "compute" else max(("gpu", "cpu"), key=chain.observed.__getitem__)
-    tasks = chain.tasks if is_chain else timeline.tasks
-    on_gpu = gpu_nodes(timeline)[step_nodes(timeline)[tasks]]
-    kernels = _kernels(timeline, tasks[on_gpu == (device == "gpu")])
+    tasks = chain.tasks if is_chain else timeline.tasks.astype(np.int32)
+    tasks = tasks[gpu_nodes(timeline)[task_nodes(timeline, tasks)] == (device == "gpu")]
+    kernels = _kernels(timeline, tasks)
     title = f"{'The critical path' if is_chain else 'All kernel time'} on the {device.upper()}"
     if kind == "compute" and kernels:
         limit = Limit("critical-path" if is_chain else kind, cause, device, kernels[0].codelet)
@@ -194,8 +200,8 @@ def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) ->
 
 def _kernels(timeline: Timeline, tasks: Ints) -> tuple[KernelRow, ...]:
     names, codelet = step_codelets(timeline)
-    counts = np.bincount(codelet[tasks])
-    seconds = totals(codelet[tasks], kernel_seconds(timeline, tasks))
+    codelet = codelet[tasks]
+    counts, seconds = np.bincount(codelet), totals(codelet, kernel_seconds(timeline, tasks))
     whole = float(seconds.sum())
     return tuple(
         KernelRow(names[i], int(counts[i]), float(seconds[i]), percent(seconds[i], whole))

@@ -39,41 +39,75 @@ class Chain:
     is_locked_out: Flags  # for each kernel, whether it waited for a task that commutes with it
     copies: Spans
     holds_up_others: Flags  # for each copy, whether the next event waited for it, but not its data
+    before_copies: Floats  # for each copy, the seconds from the event before it to its start
     host_work: Spans  # the program's own work before it submits each of these steps
     gaps: float  # the seconds between all these, in which the runtime was at work
 
 
 def chain(timeline: Timeline, pools: list[Pool]) -> Chain:
-    events = Events(timeline, pools)
-    path, count, steps = events.walk_back(), events.count, timeline.steps
-    end = np.empty(len(path))
-    for number, times in enumerate((steps.end, steps.submitted, timeline.copies.end)):
-        own = np.minimum(path // count, 2) == number
-        end[own] = times[path[own] - number * count]
-    # The clocks of a real run can disagree a little, so the times are made monotonic.
-    end = np.minimum.accumulate(end[::-1])[::-1]
-    since, begin = np.append(0.0, end[:-1]), end.copy()
-
-    def spans(chosen: Flags, first: int, starts: Floats) -> Spans:
-        index = path[chosen] - first
-        begin[chosen] = np.clip(starts[index], since[chosen], end[chosen])
-        return Spans(index, begin[chosen], end[chosen])
-
+    """A large run's chain holds most of its steps, so arrays here are narrow and short-lived."""
+    steps, count = timeline.steps, len(timeline.steps.action)
+    path, queued, launch_bound, locked_out = _walk(timeline, pools)
+    since, end = _times(timeline, path)
+    is_copy, next_event = path >= 2 * count, np.append(path[1:], np.int32(-1))
+    is_host = (path >= count) & ~is_copy
     is_kernel = path < count
     is_kernel[is_kernel] = steps.task_class[path[is_kernel]] >= 0
-    is_copy, next_event = path >= 2 * count, np.append(path[1:], -1)
-    is_kernel &= ~np.append(events.launch_bound, False)[np.minimum(next_event, count)]
-    following = next_event[is_kernel]
-    is_queued = np.append(events.queued, False)[np.minimum(following, count)]
+    is_kernel &= ~launch_bound[np.minimum(next_event, count)]
+
+    def spans(chosen: Flags, index: Ints, starts: Floats) -> tuple[Spans, Floats]:
+        """Also returns the gap before each."""
+        gaps = since[chosen]
+        np.maximum(starts, gaps, out=starts)
+        ends = end[chosen]
+        np.minimum(starts, ends, out=starts)
+        return Spans(index, starts, ends), np.subtract(starts, gaps, out=gaps)
+
+    copy, step, task = path[is_copy] - 2 * count, path[is_host] - count, path[is_kernel]
+    holds_up_others = _holds_up_others(timeline, copy, next_event[is_copy])
+    follower = next_event[is_kernel]
+    follower[~queued[np.minimum(follower, count)]] = -1
+    del path, next_event
+    is_idle = ~(is_kernel | is_copy | is_host)
+    gaps = [end[is_idle] - since[is_idle]]
+    copies, before_copies = spans(is_copy, copy, timeline.copies.start[copy])
+    host_work, before_host = spans(is_host, step, steps.submitted[step] - steps.host_time[step])
+    kernels, before_kernels = spans(is_kernel, task, steps.start[task] + steps.stall[task])
+    gaps += [before_copies, before_host, before_kernels]
     return Chain(
-        kernels=spans(is_kernel, 0, steps.start + steps.stall),
-        follower=np.where(is_queued, following, -1),
-        is_locked_out=(events.ready_at > steps.ready)[path[is_kernel]],
-        copies=spans(is_copy, 2 * count, timeline.copies.start),
-        holds_up_others=_holds_up_others(timeline, path[is_copy] - 2 * count, next_event[is_copy]),
-        host_work=spans(path // count == 1, count, steps.submitted - steps.host_time),
-        gaps=float((begin - since).sum()),
+        kernels=kernels,
+        follower=follower,
+        is_locked_out=locked_out[task],
+        copies=copies,
+        holds_up_others=holds_up_others,
+        before_copies=before_copies,
+        host_work=host_work,
+        gaps=sum(float(seconds.sum()) for seconds in gaps),
     )
+
+
+def _walk(timeline: Timeline, pools: list[Pool]) -> tuple[Ints, Flags, Flags, Flags]:
+    """The chain's events, and by step whether it was queued, launch-bound and locked out.
+
+    The first two flags have one more entry, which is false, for events that are no step.
+    """
+    events = Events(timeline, pools)
+    path = events.walk_back()
+    queued, launch_bound = np.append(events.queued, False), np.append(events.launch_bound, False)
+    return path, queued, launch_bound, events.ready_at > timeline.steps.ready
+
+
+def _times(timeline: Timeline, path: Ints) -> tuple[Floats, Floats]:
+    """For each event, the time of the one before it, and its own."""
+    steps, times, first = timeline.steps, np.zeros(len(path) + 1), 0
+    end = times[1:]
+    for column in (steps.end, steps.submitted, timeline.copies.end):
+        own = (path >= first) & (path < first + len(column))
+        end[own] = column[path[own] - first]
+        first += len(column)
+    # The clocks of a real run can disagree a little, so the times are made monotonic.
+    np.minimum.accumulate(end[::-1], out=end[::-1])
+    return times[:-1], end
 
 
 def _holds_up_others(timeline: Timeline, chosen: Ints, next_event: Ints) -> Flags:

@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.chain import Chain, Spans, chain
-from hetsim.analysis.columns import gpu_nodes, inputs_ready, route_numbers, step_nodes, totals
+from hetsim.analysis.columns import (
+    Flags,
+    gpu_nodes,
+    inputs_ready,
+    route_numbers,
+    task_nodes,
+    totals,
+)
 from hetsim.analysis.copy_causes import copy_times
-from hetsim.analysis.host_threads import in_streams
+from hetsim.analysis.host_causes import host_causes
+from hetsim.analysis.host_threads import in_streams, is_own_schedule
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
 from hetsim.analysis.pools import pools
+from hetsim.analysis.stream_waits import stream_waits
 from hetsim.analysis.waits import Waits, needless_waits
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -28,6 +37,7 @@ class ChainTotals:
     copies: Spans
     dependent: bool  # its kernels mostly waited for each other's results, and not for a worker
     route: tuple[int, int] | None  # the one whose copies took longest there
+    slow_launch: str = ""  # the kernel whose one launch was most of the overhead, if any
 
 
 def chain_totals(timeline: Timeline) -> ChainTotals:
@@ -39,67 +49,81 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
         )
     groups = pools(timeline)
     path = chain(timeline, groups)
-    kernels, copies = path.kernels.seconds, path.copies.seconds
-    on_gpu = gpu_nodes(timeline)[step_nodes(timeline)[path.kernels.index]]
+    copies = path.copies.seconds
     times = copy_times(timeline, path)
     needed = ~times.for_room & ~times.needless
-    launching = np.minimum(timeline.steps.launch_time[path.host_work.index], path.host_work.seconds)
-    observed = {
-        "gpu": kernels[on_gpu].sum(),
-        "cpu": kernels[~on_gpu].sum(),
+    on_gpu = gpu_nodes(timeline)[task_nodes(timeline, path.kernels.index)]
+    host = host_causes(timeline, path)
+    observed = _by_device(path.kernels.seconds, on_gpu) | {
         "link": times.on_link[needed].sum(),
         "memory": copies[times.for_room].sum(),
         "needless": copies[times.needless].sum(),
         "pageable": times.staging[needed].sum(),
-        "faults": times.faults[needed].sum(),
-        "overhead": path.gaps + launching.sum(),
-        "program": (path.host_work.seconds - launching).sum(),
+        "faults": times.faults[needed].sum() + host.faults,
+        "overhead": host.overhead,
+        "dispatch": host.dispatch,
+        "program": host.program,
     }
-    lost = misplaced_kernels(timeline, groups, path)
     lost_copying = np.minimum(misplaced_copies(timeline, groups, path), times.on_link)
-    misplaced = {"gpu": lost[on_gpu], "cpu": lost[~on_gpu], "link": lost_copying[needed]}
+    misplaced = _by_device(misplaced_kernels(timeline, groups, path), on_gpu)
     avoidable = times.staging + times.faults + times.on_link * times.blocks_others
     hidden = min(times.late[needed & ~times.blocks_others].sum(), observed["gpu"])
+    wasted = observed["needless"] + avoidable[~times.needless].sum() + host.faults
     savings = {
-        "compute": _kernel_savings(timeline, path).sum(),
+        "compute": _kernel_savings(timeline, path),
         "link": times.on_link.sum() * _RELIEVED,
         "memory": observed["memory"],
-        "data-movement": observed["needless"] + avoidable[~times.needless].sum() + hidden,
-        "overhead": observed["overhead"],
-        "program": observed["program"] * _RELIEVED,
+        "data-movement": wasted + hidden,
+        "overhead": host.overhead + host.dispatch,
+        "program": host.program * _RELIEVED,
     }
     by_route = totals(route_numbers(timeline)[path.copies.index], times.on_link)
+    tasks, awaited, dependent = path.kernels.index, path.copies, _is_dependent(timeline, path)
+    del path  # What follows needs as much memory again.
+    if is_own_schedule(timeline):
+        waits = stream_waits(timeline)
+    else:
+        waits = needless_waits(timeline, groups, host.overhead)
     return ChainTotals(
         observed={cause: float(seconds) for cause, seconds in observed.items()},
         savings={kind: float(seconds) for kind, seconds in savings.items()},
-        misplaced={cause: float(seconds.sum()) for cause, seconds in misplaced.items()},
-        waits=needless_waits(timeline, groups, float(observed["overhead"])),
-        tasks=path.kernels.index,
-        copies=path.copies,
-        dependent=_is_dependent(timeline, path),
+        misplaced=misplaced | {"link": float(lost_copying[needed].sum())},
+        waits=waits,
+        tasks=tasks,
+        copies=awaited,
+        dependent=dependent,
         route=divmod(int(by_route.argmax()), len(timeline.nodes)) if len(by_route) else None,
+        slow_launch=host.slow_launch,
     )
 
 
-def _kernel_savings(timeline: Timeline, path: Chain) -> Floats:
+def _by_device(seconds: Floats, on_gpu: Flags) -> dict[str, float]:
+    return {"gpu": float(seconds.sum(where=on_gpu)), "cpu": float(seconds.sum(where=~on_gpu))}
+
+
+def _kernel_savings(timeline: Timeline, path: Chain) -> float:
     """However fast a kernel becomes, it cannot end before the call that launches it does."""
     tasks, seconds = path.kernels.index, path.kernels.seconds
     launch = np.zeros((len(timeline.classes), len(timeline.nodes)))
     for number, task_class in enumerate(timeline.classes):
         launch[number] = task_class.launch or 0.0
-    launching = launch[timeline.steps.task_class[tasks], step_nodes(timeline)[tasks]]
-    return np.clip(seconds - launching, 0.0, seconds * _RELIEVED)
+    saved = launch[timeline.steps.task_class[tasks], task_nodes(timeline, tasks)]
+    np.subtract(seconds, saved, out=saved)
+    seconds *= _RELIEVED
+    return float(np.clip(saved, 0.0, seconds, out=saved).sum())
 
 
 def _is_dependent(timeline: Timeline, path: Chain) -> bool:
     """The order of a stream is a queue, although a timeline lists it as dependencies."""
-    steps, tasks, seconds = timeline.steps, path.kernels.index, path.kernels.seconds
+    steps, tasks = timeline.steps, path.kernels.index
     ended = steps.end[tasks[:-1]]
     follows = steps.ready[tasks[1:]] >= ended
     # A task that the program submitted late may still have needed the one before it.
     late = np.flatnonzero(follows & (steps.ready <= steps.submitted)[tasks[1:]])
     follows[late] = inputs_ready(timeline, tasks[1:][late]) >= ended[late]
     follows |= path.is_locked_out[1:]
+    del ended
     # Each kernel counts by how the next one follows it, and the last as the one before it.
     is_dependent = np.append(follows, follows[-1:].all())[: len(tasks)]
-    return bool(seconds[is_dependent & ~in_streams(timeline)[tasks]].sum() > seconds.sum() / 2)
+    seconds = path.kernels.seconds
+    return bool(seconds.sum(where=is_dependent & ~in_streams(timeline)[tasks]) > seconds.sum() / 2)

@@ -17,6 +17,12 @@ def step_nodes(timeline: Timeline) -> Ints:
     return nodes[timeline.steps.worker]
 
 
+def task_nodes(timeline: Timeline, tasks: Ints) -> Ints:
+    """The same for some steps only, in 16 bits."""
+    nodes = np.array([*(worker.node for worker in timeline.workers), -1], dtype=np.int16)
+    return nodes[timeline.steps.worker[tasks]]
+
+
 def held_workers(timeline: Timeline, tasks: Ints) -> tuple[Ints, Ints]:
     """A step and a worker for each worker that these tasks held; a wide task has several."""
     others = timeline.co_workers
@@ -108,10 +114,11 @@ def stable_order(keys: Ints) -> Ints:
 
 def previous_with_key(keys: Ints) -> Ints:
     """For each entry, the last earlier one with the same key, or -1."""
-    order = stable_order(keys)
-    previous = np.empty(len(order), dtype=np.int64)
-    previous[order] = np.roll(order, 1)
-    previous[order[np.flatnonzero(np.diff(keys[order], prepend=-2))]] = -1
+    if not len(keys) or keys.min() == keys.max():  # One thread, or one GPU, needs no sorting.
+        return np.arange(-1, len(keys) - 1, dtype=np.int32)
+    order = stable_order(keys).astype(np.int32)
+    in_order, previous = keys[order], np.full(len(keys), -1, dtype=np.int32)
+    previous[order[1:]] = np.where(in_order[1:] == in_order[:-1], order[:-1], -1)
     return previous
 
 
@@ -138,14 +145,19 @@ def latest(keys: Ints, times: Floats, wanted: Ints, by: Floats) -> Ints:
     span = np.int64(len(keys) + 1)
     order = stable_order(keys)
     limits = wanted * span + np.searchsorted(times, by, side="right")
-    position = np.searchsorted(keys[order] * span + order, limits) - 1
+    by_key_and_time = keys[order] * span
+    by_key_and_time += order
+    position = np.searchsorted(by_key_and_time, limits) - 1
     return np.where((position >= 0) & (keys[order[position]] == wanted), order[position], -1)
 
 
 def kernel_seconds(timeline: Timeline, tasks: Ints) -> Floats:
     """How long these tasks computed, without their page faults."""
     steps = timeline.steps
-    return steps.end[tasks] - steps.start[tasks] - steps.stall[tasks]
+    seconds = steps.end[tasks]
+    seconds -= steps.start[tasks]
+    seconds -= steps.stall[tasks]
+    return seconds
 
 
 class Cover:

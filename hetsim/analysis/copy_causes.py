@@ -25,12 +25,13 @@ class CopyTimes:
 
 def copy_times(timeline: Timeline, chain: Chain) -> CopyTimes:
     copies, index, seconds = timeline.copies, chain.copies.index, chain.copies.seconds
-    duration = copies.end[index] - copies.start[index]
-    staging = np.minimum(copies.staging[index] / duration, 1.0) * seconds
+    # A profile's clock is coarse enough to give a small copy no time at all.
+    duration = np.maximum(copies.end[index] - copies.start[index], np.finfo(float).tiny)
+    staging = np.minimum(copies.staging[index], duration) / duration * seconds
     faults = np.zeros(len(index))
     faulted = copies.cause[index] == Cause.PAGE_FAULT
     if faulted.any():
-        flowing = seconds_alone(timeline, index) / duration * seconds
+        flowing = seconds_alone(timeline, index) * (seconds / duration)
         faults = np.where(faulted, np.maximum(seconds - staging - flowing, 0.0), 0.0)
     for_room = for_lack_of_room(timeline, index)
     wasted = needless(timeline)[index] & ~for_room if len(index) else for_room

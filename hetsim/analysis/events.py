@@ -69,7 +69,7 @@ class Events:
             visited[length] = event
             length += 1
             event = self._find_parent(event) if parent[event] == _UNKNOWN else parent[event]
-        return path[:length][::-1].astype(np.int64)
+        return path[:length][::-1].copy()
 
     def _link_queues(self, pool: Pool) -> Ints:
         """Links the kernels that began as the one before them ended. Returns all that took time."""

@@ -6,7 +6,7 @@ Every figure here is one that the tables of the runs, the account or the what-if
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hetsim.analysis.account import CAUSES, Account
+from hetsim.analysis.account import CAUSES, Account, Limit
 from hetsim.analysis.columns import ESTIMATED, gpu_nodes
 from hetsim.analysis.run import Run
 from hetsim.analysis.transfers import format_volume
@@ -63,17 +63,22 @@ def _outcome(run: Run, runs: Sequence[Run]) -> str:
 
 def _limit(run: Run, account: Account, what_ifs: Sequence[WhatIf]) -> str:
     limit = account.limit
-    share = f"{account.share(account.seconds(limit.cause))} of the run"
+    share = f"{_share(account, limit.cause)} of the run"
     if limit.kind == "scheduler":
         if any(what_if.kind == "scheduler" for what_if in what_ifs):
             return f"It is limited by the scheduler, whose choices cost {share}."
         return (
-            f"It is probably limited by the scheduler: for about {share}, a worker that could "
+            f"It is probably limited by the scheduler: for {share}, a worker that could "
             "have saved time was idle."
         )
     if limit.codelet:
         return f"It is limited by {_kernels(run, account, share)}."
     return f"It is limited by {_cause(run, account, share)}."
+
+
+def _share(account: Account, cause: str) -> str:
+    is_estimate = any(part.estimated for part in account.parts if part.cause == cause)
+    return "about " * is_estimate + account.share(account.seconds(cause))
 
 
 def _kernels(run: Run, account: Account, share: str) -> str:
@@ -106,6 +111,11 @@ def _cause(run: Run, account: Account, share: str) -> str:
         to_gpu = copies.staging[gpu_nodes(timeline)[copies.destination]].sum()
         copying = "uploads from" if 2 * to_gpu >= copies.staging.sum() else "downloads to"
         return f"{copying} pageable memory: staging on the host takes {share}"
+    if cause == "overhead" and run.chain.slow_launch:
+        return (
+            f"overhead, which takes {share}: most of it is one slow launch of "
+            f"{run.chain.slow_launch}, as when its code is first loaded"
+        )
     if cause == "overhead" and run.is_own_schedule:
         return f"launches: their overhead takes {share}"
     if cause == "overhead" and run.hides_copies:
@@ -116,6 +126,7 @@ def _cause(run: Run, account: Account, share: str) -> str:
         "memory": f"GPU memory: copies for lack of room take {share}",
         "faults": f"unified memory: page faults take {share}",
         "overhead": f"the runtime's overhead: submitting, scheduling and launching take {share}",
+        "dispatch": f"launches: the host code from each to the next takes {share}",
         "waits": f"needless waits: the program stops where no data makes it, which costs {share}",
         "program": f"the program's own host code, which takes {share}",
     }[cause]
@@ -139,7 +150,7 @@ def _other_causes(account: Account) -> str:
     ][:3]
     if not others:
         return ""
-    *first, last = (f"{part.label} ({account.share(part.seconds)})" for part in others)
+    *first, last = (f"{part.label} ({_share(account, part.cause)})" for part in others)
     text = f"Time also goes to {', '.join(first)}{' and ' * bool(first)}{last}"
     is_needed = others[0].kind in ("compute", "link", "program")
     if (
@@ -159,19 +170,41 @@ def _advice(
         sentences += [run.findings[0].text, run.findings[0].fix]
     useful = [each for each in what_ifs if each.saved >= _WORTHWHILE * run.completion]
     if not useful:
-        return sentences + [f"None of the {len(what_ifs)} changes tried saves 1%."] * bool(what_ifs)
+        return sentences + ["No change that was tried saves 1%."] * bool(what_ifs)
     best = useful[0]
     sentences.append(
         f"The best change tried, {best.change}, brings it to {format_time(best.completion)}."
     )
-    sentences += [f"Adding {each.added}: {format_time(each.completion)}." for each in combined]
-    cure = next((each for each in useful if each.relieves == account.limit.kind), best)
-    if cure is not best:
-        sentences.append(f"Alone, {cure.change} brings it to {format_time(cure.completion)}.")
+    if combined:
+        piled = (f"{each.added} gives {format_time(each.completion)}" for each in combined)
+        sentences.append(f"Adding {'; then adding '.join(piled)}.")
+    cure = cure_of(account.limit, what_ifs)
+    if cure and cure is not best:
+        sentences += _about_cure(run, cure, account.limit.codelet, what_ifs)
     shortest = min(each.completion for each in (*useful, *combined))
     if not run.is_own_schedule and shortest < run.bounds.largest:
         sentences.append("The lower bound is for the scenario as it is, so a change can beat it.")
     return sentences
+
+
+def cure_of(limit: Limit, what_ifs: Sequence[WhatIf]) -> WhatIf | None:
+    """The change that answers what the headline names. The tables of what-ifs always show it."""
+    if limit.codelet:
+        return next((each for each in what_ifs if each.id == f"faster:{limit.codelet}"), None)
+    return next((each for each in what_ifs if each.relieves == limit.kind), None)
+
+
+def _about_cure(run: Run, cure: WhatIf, codelet: str, what_ifs: Sequence[WhatIf]) -> list[str]:
+    """The costliest codelet need not be the one that is most worth making faster."""
+    time = format_time(cure.completion)
+    outcome = f"brings it to {time}" if cure.saved > 0 else f"saves nothing ({time})"
+    if not codelet:
+        return [f"Alone, {cure.change} {outcome}."]
+    rival = next(each for each in what_ifs if each.kind == cure.kind)
+    if rival.saved <= cure.saved + _WORTHWHILE * run.completion:
+        return []
+    only = "only " * (cure.saved > 0)
+    return [f"Although {codelet} takes longest, doubling its speed alone {only}{outcome}."]
 
 
 def _caveat(run: Run) -> str:

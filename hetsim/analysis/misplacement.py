@@ -3,10 +3,13 @@
 import numpy as np
 
 from hetsim.analysis.chain import Chain
-from hetsim.analysis.columns import class_seconds, ragged, step_nodes, totals
+from hetsim.analysis.columns import Flags, class_seconds, ragged, task_nodes, totals
 from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.pools import Pool
 from hetsim.core.timeline import Floats, Ints, Timeline
+
+_BATCH = 2**16
+_BATCHES = 16  # at most, since each also has a cost that grows with the number of data
 
 
 def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Floats:
@@ -16,27 +19,31 @@ def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Fl
     Either way, the operands would have had to move.
     """
     steps, kernels = timeline.steps, chain.kernels
-    classes, node = steps.task_class[kernels.index], step_nodes(timeline)[kernels.index]
-    expected = class_seconds(timeline)[classes, node]
+    classes, node = steps.task_class[kernels.index], task_nodes(timeline, kernels.index)
+    seconds = class_seconds(timeline)
     lost = np.zeros(len(classes))
     for pool in pools:
-        there = pool.seconds[classes]
-        slow = np.flatnonzero(there < expected)
-        there[slow] += _seconds_to_move(timeline, kernels.index[slow])
-        slow = slow[there[slow] < expected[slow]]
-        if len(slow):
-            idle = pool.idle_share(kernels.start[slow], kernels.end[slow])
-            excess = kernels.seconds[slow] * (1 - there[slow] / expected[slow])
-            lost[slow] = np.maximum(lost[slow], excess * idle)
-        ahead = np.flatnonzero((chain.follower >= 0) & np.isin(node, pool.nodes))
-        if pool.workers > 1 and len(ahead):
+        for slow in _in_batches((pool.seconds[:, None] < seconds)[classes, node]):
+            there = pool.seconds[classes[slow]] + _seconds_to_move(timeline, kernels.index[slow])
+            start, end = kernels.start[slow], kernels.end[slow]
+            excess = (end - start) * (1 - there / seconds[classes[slow], node[slow]])
+            lost[slow] = np.maximum(lost[slow], excess * pool.idle_share(start, end))
+        is_ahead = (chain.follower >= 0) & np.isin(node, pool.nodes)
+        for ahead in _in_batches(is_ahead) if pool.workers > 1 else ():
             follower, end = chain.follower[ahead], kernels.end[ahead]
             could_start = steps.ready[follower]
             if len(pool.nodes) > 1:
                 could_start = could_start + _seconds_to_move(timeline, follower)
             since = np.clip(could_start, kernels.start[ahead], end)
             lost[ahead] = np.maximum(lost[ahead], (end - since) * pool.idle_share(since, end))
-    return np.where(in_streams(timeline)[kernels.index], 0.0, lost)
+    lost[in_streams(timeline)[kernels.index]] = 0.0
+    return lost
+
+
+def _in_batches(chosen: Flags) -> list[Ints]:
+    """The places of the flags that are set, in batches that keep temporary arrays small."""
+    places = np.flatnonzero(chosen).astype(np.int32)
+    return np.array_split(places, min(_BATCHES, len(places) // _BATCH + 1)) if len(places) else []
 
 
 def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Floats:
@@ -51,7 +58,7 @@ def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Flo
     moving = totals(served, spans.seconds[copy])[served]
     task = kernels.index[served]
     classes = timeline.steps.task_class[task]
-    expected = class_seconds(timeline)[classes, step_nodes(timeline)[task]]
+    expected = class_seconds(timeline)[classes, task_nodes(timeline, task)]
     lost = np.zeros(len(spans.index))
     for pool in pools:
         saved = expected + moving - pool.seconds[classes]

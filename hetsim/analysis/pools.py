@@ -8,8 +8,8 @@ from hetsim.analysis.columns import (
     class_seconds,
     gpu_nodes,
     held_workers,
-    previous_with_key,
-    step_nodes,
+    stable_order,
+    task_nodes,
     workers_per_node,
 )
 from hetsim.core.timeline import Floats, Ints, Timeline
@@ -45,12 +45,18 @@ class Pool:
     def _holding(self) -> list[tuple[Floats, Floats]]:
         """When its workers began to hold tasks and when they ceased, sorted, with running sums."""
         steps = self._timeline.steps
-        starts, ends = steps.taken[self.tasks], steps.released[self.tasks]
-        # A GPU takes its next task early, and must not count twice for that.
-        ahead = previous_with_key(steps.worker[self.tasks])
-        starts = np.clip(np.where(ahead >= 0, ends[ahead], 0.0), starts, ends)
+        worker = steps.worker[self.tasks]
+        order = stable_order(worker)
+        tasks, worker = self.tasks[order], worker[order]
+        del order
+        starts, ends = steps.taken[tasks], steps.released[tasks]
+        # A worker that takes its next task by the time that it gives one up holds tasks throughout.
+        # That also keeps a GPU, which takes them early, from counting twice.
+        pauses = (starts[1:] > ends[:-1]) | (worker[1:] != worker[:-1])
+        firsts, lasts = (np.insert(pauses, at, True)[: len(tasks)] for at in (0, len(pauses)))
         joined = self.held[len(self.tasks) :]
-        starts, ends = np.append(starts, steps.start[joined]), np.append(ends, steps.end[joined])
+        starts = np.append(starts[firsts], steps.start[joined])
+        ends = np.append(ends[lasts], steps.end[joined])
         return [(times, np.append(0.0, np.cumsum(times))) for times in map(np.sort, (starts, ends))]
 
 
@@ -62,8 +68,8 @@ def pools(timeline: Timeline) -> list[Pool]:
     pool_of = np.zeros(len(is_gpu), dtype=np.int16)
     for number, nodes in enumerate(groups.values()):
         pool_of[nodes] = number
-    tasks = timeline.tasks
-    pool = pool_of[step_nodes(timeline)[tasks]]
+    tasks = timeline.tasks.astype(np.int32)
+    pool = pool_of[task_nodes(timeline, tasks)]
     order = np.lexsort((timeline.steps.end[tasks], pool))
     ran = np.split(tasks[order], np.searchsorted(pool[order], np.arange(1, len(groups))))
     return [

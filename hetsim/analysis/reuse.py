@@ -12,11 +12,12 @@ from hetsim.analysis.columns import (
     owners,
     stable_order,
     step_nodes,
+    task_nodes,
 )
 from hetsim.analysis.round_trips import round_trips
 from hetsim.analysis.transfers import SCALAR
 from hetsim.core.program import READ, REDUCE, SCRATCH, WRITE
-from hetsim.core.timeline import Cause, Ints, Timeline
+from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 
 _ARRIVAL, _ACCESS, _DEPARTURE = range(3)
 # CUDA passes up to this many bytes of arguments with the launch itself.
@@ -38,13 +39,9 @@ def for_lack_of_room(timeline: Timeline, chosen: Ints) -> Flags:
     if not len(chosen):
         return np.zeros(0, dtype=bool)
     datum, node, start = copies.datum[chosen], copies.destination[chosen], copies.start[chosen]
-    writes = np.flatnonzero(steps.operand_mode & (WRITE | REDUCE))
-    writer = np.searchsorted(steps.operand_offsets, writes, side="right") - 1
-    order = np.argsort(steps.end[writer], kind="stable")
-    writes, writer = writes[order], writer[order]
-    last = latest(steps.operand_datum[writes], steps.end[writer], datum, start)
-    written_at = np.append(steps.end[writer], -np.inf)[last]
-    written_on = np.append(step_nodes(timeline)[writer], -1)[last]
+    writer = _last_writers(timeline, datum, start)
+    written_at = np.where(writer >= 0, steps.end[writer], -np.inf)
+    written_on = np.where(writer >= 0, task_nodes(timeline, writer), -1)
     nodes = np.int64(len(timeline.nodes))
     places = copies.datum * nodes + copies.destination
     earlier = latest(places, copies.end, places[chosen], start)
@@ -53,6 +50,18 @@ def for_lack_of_room(timeline: Timeline, chosen: Ints) -> Flags:
     again: Flags = held & fetches & gpu_nodes(timeline)[node]
     again |= copies.cause[chosen] == Cause.EVICTION
     return again
+
+
+def _last_writers(timeline: Timeline, data: Ints, times: Floats) -> Ints:
+    """For each of these data, the last step that had written it by a time, or -1."""
+    steps = timeline.steps
+    writes = np.flatnonzero(steps.operand_mode & (WRITE | REDUCE)).astype(np.int32)
+    writer = np.searchsorted(steps.operand_offsets, writes, side="right").astype(np.int32) - 1
+    order = np.argsort(steps.end[writer], kind="stable")
+    written, writer = steps.operand_datum[writes[order]], writer[order]
+    del writes, order
+    last = latest(written, steps.end[writer], data, times)
+    return np.append(writer, np.int32(-1))[last]
 
 
 def needless(timeline: Timeline) -> Flags:

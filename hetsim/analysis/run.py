@@ -14,7 +14,7 @@ from hetsim.analysis.columns import ESTIMATED, step_nodes
 from hetsim.analysis.critical_path import CriticalPath, critical_path
 from hetsim.analysis.energy import Energy, cost_of, energy_of
 from hetsim.analysis.findings import Finding, findings
-from hetsim.analysis.host_threads import in_streams
+from hetsim.analysis.host_threads import is_own_schedule
 from hetsim.analysis.profile import ProfileRow, profile
 from hetsim.analysis.profile_facts import ProfileFacts
 from hetsim.analysis.tables import Table, copy_table, task_table
@@ -85,9 +85,8 @@ class Run:
 
     @cached_property
     def is_own_schedule(self) -> bool:
-        """Every task is in a stream, as in a profile, so no scheduler had anything to decide."""
-        streamed = in_streams(self.timeline)
-        return bool(streamed.any() and streamed[self.timeline.tasks].all())
+        """No scheduler had anything to decide, as in a profile."""
+        return is_own_schedule(self.timeline)
 
     @property
     def hides_copies(self) -> bool:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hetsim.analysis.account import Account
+from hetsim.analysis.headline import cure_of
 from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Result, Run
 from hetsim.analysis.transfers import format_volume
@@ -57,7 +58,10 @@ def print_comparison(result: Result) -> None:
 def _print_account(console: Console, account: Account) -> None:
     if not account.parts:
         return
-    rows = [[p.label, format_time(p.seconds), account.share(p.seconds)] for p in account.parts]
+    rows = [
+        [p.label + " (estimate)" * p.estimated, format_time(p.seconds), account.share(p.seconds)]
+        for p in account.parts
+    ]
     print_table(console, "", ["where the time went", "time", "share"], rows)
     if account.limit.codelet:
         rows = [
@@ -126,13 +130,14 @@ def _print_runs(console: Console, result: Result) -> None:
 def _print_what_ifs(console: Console, result: Result) -> None:
     account = result.account_of(result.best)
     useful = [each for each in result.what_ifs if each.saved > 0.0005 * account.total]
-    cure = next((each for each in useful if each.relieves == account.limit.kind), None)
-    shown = [each for rank, each in enumerate(useful) if rank < _MOST_WHAT_IFS or each is cure]
+    shown = useful[:_MOST_WHAT_IFS]
+    cure = cure_of(account.limit, result.what_ifs)
+    shown += [cure] if shown and cure and cure not in shown else []
     rows = [
         [
             f"  + {each.added}" if each.added else each.change,
             format_time(each.completion),
-            account.share(each.saved),
+            account.share(each.saved) if each.saved > 0 else "nothing",
         ]
         for each in (*shown[:1], *result.combined, *shown[1:])
     ]

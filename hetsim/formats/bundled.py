@@ -33,6 +33,8 @@ def find(kind: Kind, name: str, path: Path, place: Place | None = None) -> Path:
     problem = (
         f"unknown {kind[:-1]} '{name}': there is no file {path}, and none is bundled by that name"
     )
+    if Path(name).suffix or len(Path(name).parts) > 1:  # It is written as a path, not as a name.
+        problem = f"{path} is a folder" if path.is_dir() else f"there is no file {path}"
     if is_file(f"{path}.yaml"):
         raise InputError(problem, place, f"Did you mean '{name}.yaml'?")
     raise InputError(problem, place, f"Give a file's path, or a name. {suggest(name, known)}")

@@ -61,6 +61,7 @@ PART_COLOURS = {
     "pageable": "#e6cd98",
     "faults": "#8a6240",
     "overhead": "#9478a8",
+    "dispatch": "#c3aed1",
     "scheduler": "#9aa77a",
     "waits": "#5f9e96",
     "program": "#8c949e",

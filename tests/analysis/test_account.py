@@ -11,6 +11,8 @@ from hetsim.cli.tables import print_result
 from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.program import COMMUTE, Action, Datum, Directive, Kernel, Policy, Task
 from hetsim.core.scenario import DataRules, SchedulerChoice
+from hetsim.core.units import format_time
+from hetsim.study.comparison import recorded_result
 from hetsim.study.run import run_scenario
 from hetsim.study.simulate import simulate
 from tests.generators import random_scenario
@@ -207,3 +209,17 @@ def test_the_same_pipeline_on_two_gpus_waits_for_its_one_cpu_worker():
     assert result.summary()["limit"] == {"kind": "compute", "device": "cpu", "codelet": "load"}
     assert "the one CPU worker" in str(result.headline)
     assert "lower bound is for the scenario as it is" in str(result.headline)
+
+
+def test_a_costliest_codelet_that_is_not_the_one_most_worth_making_faster():
+    result = hetsim.run("cholesky", {"schedulers": ["dmda"]}, what_if=True)
+    assert result.summary()["limit"]["codelet"] == "trsm" and result.what_ifs[0].id == "faster:gemm"
+    (trsm,) = (each for each in result.what_ifs if each.id == "faster:trsm")
+    assert "Although trsm takes longest" in str(result.headline)
+    assert f"alone only brings it to {format_time(trsm.completion)}." in str(result.headline)
+
+
+def test_a_pause_of_a_traced_program_is_its_own_code(shared):
+    result = recorded_result(shared / "cases/starpu-pause-called-overhead/tasks.rec")
+    assert result.summary()["limit"] == {"kind": "program"}
+    assert parts(result.best)["program"] == pytest.approx(300, rel=1e-3)

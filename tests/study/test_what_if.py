@@ -156,7 +156,7 @@ def test_the_best_changes_are_piled_up():
         ("pinned+faster_links", pytest.approx(5 + 80)),
         ("pinned+faster_links+faster:k", pytest.approx(50 + 4)),
     ]
-    assert "Adding links twice as fast: 85 ms." in str(result.headline)
+    assert "Adding links twice as fast gives 85 ms; then adding k" in str(result.headline)
 
 
 def test_one_more_gpu_shares_what_its_twin_shares():

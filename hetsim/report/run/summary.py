@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from hetsim.analysis.account import Account
 from hetsim.analysis.comparison import Comparison
+from hetsim.analysis.headline import cure_of
 from hetsim.analysis.result import Result, Run, WhatIf
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.units import format_cost, format_energy
@@ -68,7 +69,7 @@ def _tiles(account: Account) -> Facts:
         Fact(
             part.label[0].upper() + part.label[1:],
             duration(part.seconds),
-            f"{account.share(part.seconds)} of the run",
+            f"{'about ' * part.estimated}{account.share(part.seconds)} of the run",
             PART_COLOURS[part.cause],
             "the limit" if part.cause == account.limit.cause else "",
             part.meaning,
@@ -164,7 +165,7 @@ def _what_if_table(result: Result) -> Table:
         for each in ranked
     ]
     # The headline may quote the cure for the run's limit, so that row is never folded away.
-    cure = next((n for n, each in enumerate(ranked) if each.relieves == account.limit.kind), 0)
+    cure = ranked.index(cure_of(account.limit, result.what_ifs) or ranked[0])
     start = duration(best.completion) + (
         f" ({time_range(*best.estimate)})" if best.estimate else ""
     )
