@@ -17,6 +17,7 @@ CONDITIONS = (
     *("estimate_error", "noise", "repeats"),
     *("workload.profiler_overhead", "workload.unprofiled", "workload.range"),
 )
+NODES = "platform.nodes"
 _LONGEST_MESSAGE = 2000
 _SHORTEST_TIME = 1e-12  # so that a run of no length has a logarithm
 
@@ -82,6 +83,7 @@ class SweepResult:
     inputs: Mapping[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # on the grid itself
     noisy: bool = False  # the times depend on the seed
+    deadline: float | None = None  # in seconds; the cheapest configuration that meets it is named
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -89,8 +91,26 @@ class SweepResult:
 
     def figure(self, name: str) -> Floats:
         """A column of the table as an array with an axis per dimension. Failed points are NaN."""
-        values = [outcome.figures.get(name, np.nan) for outcome in self.outcomes]
-        return np.array(values, dtype=float).reshape(self.shape)
+        if name not in self._figures:
+            values = [outcome.figures.get(name, np.nan) for outcome in self.outcomes]
+            self._figures[name] = np.array(values, dtype=float).reshape(self.shape)
+        return self._figures[name]
+
+    @cached_property
+    def _figures(self) -> dict[str, Floats]:
+        return {}
+
+    def mean(self, name: str, configuration: Configuration) -> float:
+        """A column's geometric mean over the cases that it finished; NaN if one of them lacks it."""
+        own = self._holding(configuration.positions)
+        values = self.figure(name)[own][np.isfinite(self.times[own])]
+        if len(values) == 1 or not values.all():
+            return float(values.min())
+        return float(geometric_mean(values))
+
+    def longest(self, configuration: Configuration) -> float:
+        """The time of its slowest case, at the top of that case's range."""
+        return float(np.nanmax(self.ranges[1][self._holding(configuration.positions)]))
 
     @cached_property
     def times(self) -> Floats:
@@ -141,9 +161,14 @@ class SweepResult:
         ]
 
     @cached_property
+    def contenders(self) -> list[Configuration]:
+        """Those that finished the most cases, fastest first. Only their means can be compared."""
+        return [each for each in self.ranking if each.failures == self.ranking[0].failures]
+
+    @cached_property
     def best(self) -> list[Configuration]:
         """The fastest configuration, and all that neither seeds nor ranges can tell from it."""
-        rivals = [each for each in self.ranking if each.failures == self.ranking[0].failures]
+        rivals = self.contenders
         if len(rivals) < 2:
             return rivals
         # A seed that changes nothing would only count the same evidence again.
@@ -188,6 +213,16 @@ class SweepResult:
         shown = [n for n in positions if self.shape[n] > 1] or list(positions)[-1:]
         return ", ".join(self.dimensions[n].setting(positions[n]) for n in shown)
 
+    @cached_property
+    def choice_keys(self) -> list[str]:
+        """The keys that tell configurations apart, as the columns of a table."""
+        shown = self.varied(Role.CHOICE) or self.choices[-1:]
+        return [key for n in shown for key in self.dimensions[n].keys]
+
+    def cells(self, configuration: Configuration) -> list[str]:
+        values = self.values(configuration.positions)
+        return [str(values[key]) for key in self.choice_keys]
+
     def point(self, index: int) -> str:
         return self.settings(self.positions(index))
 
@@ -207,28 +242,31 @@ class SweepResult:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         failed = [
-            self._values(self.positions(point)) | {"error": message}
+            self.values(self.positions(point)) | {"error": message}
             for message, points in self.errors.items()
             for point in points
         ]
         entry = {"format": 1, "points": len(self.outcomes), "best": self._best_entries()}
         if conditions := self.varied(Role.CONDITION):
             entry["best_by_condition"] = [
-                self._values({n: at}) | {"best": self.restricted({n: at})._best_entries()}
+                self.values({n: at}) | {"best": self.restricted({n: at})._best_entries()}
                 for n in conditions
                 for at in range(self.shape[n])
             ]
         return entry | {"failed": failed}
 
     def _best_entries(self) -> list[dict[str, Any]]:
-        return [
-            self._values(each.positions)
-            | {"completion_s": each.completion}
-            | ({"estimate_s": {"low": each.low, "high": each.high}} if each.low < each.high else {})
-            for each in self.best
-        ]
+        return [self.entry(each) for each in self.best]
 
-    def _values(self, positions: Mapping[int, int]) -> dict[str, Any]:
+    def entry(self, configuration: Configuration) -> dict[str, Any]:
+        """A configuration as `--json` gives it."""
+        entry = self.values(configuration.positions) | {"completion_s": configuration.completion}
+        if configuration.low < configuration.high:
+            entry["estimate_s"] = {"low": configuration.low, "high": configuration.high}
+        amounts = {name: self.mean(name, configuration) for name in ("energy_j", "cost")}
+        return entry | {name: each for name, each in amounts.items() if not math.isnan(each)}
+
+    def values(self, positions: Mapping[int, int]) -> dict[str, Any]:
         return {
             key: value
             for n, at in positions.items()

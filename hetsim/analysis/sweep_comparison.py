@@ -7,6 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from hetsim.analysis import sweep_trade_offs
+from hetsim.analysis.sweep_scaling import scaling
 from hetsim.analysis.sweep import Configuration, Role, SweepResult, is_constant
 from hetsim.analysis.sweep_statistics import TIE
 from hetsim.core.timeline import Floats
@@ -111,9 +113,12 @@ def conclusion(result: SweepResult) -> list[str]:
     else:
         sentences = _joint_best(result, f", as geometric means over {cases}" if cases else "")
     joint = {id(each) for each in best}
-    rest = [c for c in result.ranking if c.failures == best[0].failures and id(c) not in joint]
+    rest = [each for each in result.contenders if id(each) not in joint]
     sentences += [_the_rest(best, rest)] if rest else []
-    return sentences + [_under_conditions(result, n) for n in result.varied(Role.CONDITION)]
+    sentences += [_under_conditions(result, n) for n in result.varied(Role.CONDITION)]
+    if scaled := scaling(result):
+        sentences.append(scaled.sentence())
+    return sentences + sweep_trade_offs.sentences(result)
 
 
 def _cases(result: SweepResult) -> str:
@@ -225,4 +230,4 @@ def caveats(result: SweepResult) -> list[str]:
         )
     if result.ranking[0].failures:
         found.append("No configuration finished every case; the best is among those that did most.")
-    return found
+    return found + sweep_trade_offs.caveats(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,6 +55,13 @@ def sweep(
             help="A point that takes longer is recorded as failed. 0 sets no limit.",
         ),
     ] = "60 min",
+    deadline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Name the configuration of least cost, or else energy, that completes within it.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Simulate a grid of variations of a scenario, and find the best.
@@ -81,7 +89,7 @@ def sweep(
         say(f"{table} has rows from other inputs, and is kept as {study.table.old_path}")
     try:
         with progress() as update:
-            result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, progress=update)
+            result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, deadline=deadline, progress=update)
     except (KeyboardInterrupt, HetsimError):
         if done := sum(not outcome.error for outcome in study.outcomes.values()):
             held = f"{done:,} of {grid.size:,} points"
@@ -101,8 +109,6 @@ def sweep(
 
 
 def _axes(options: list[str], file: str) -> list[Axis]:
-    from dataclasses import replace
-
     from hetsim.core.errors import Place
     from hetsim.formats.document.node import Node
     from hetsim.formats.document.yaml_reader import parse_yaml
@@ -128,10 +134,21 @@ def _print(result: SweepResult) -> None:
 
     from hetsim.analysis.sweep_comparison import caveats, conclusion
     from hetsim.cli.tables import print_table, print_text
+    from hetsim.analysis.sweep_scaling import scaling
+    from hetsim.analysis.sweep_trade_offs import trade_offs
+    from hetsim.report.sweep.scaling import scaling_table
     from hetsim.report.sweep.tables import ranking_table
+    from hetsim.report.sweep.trade_offs import front_table
 
-    table, console = ranking_table(result, _MOST_ROWS), Console()
-    rows = [[str(cell) for cell in row] for row in table.rows]
-    print_table(console, result.name, list(table.headings), rows, names=table.text_columns)
-    for paragraph in filter(None, (table.note, " ".join(conclusion(result)), *caveats(result))):
+    tables = [replace(ranking_table(result, _MOST_ROWS), title=result.name)]
+    if scaled := scaling(result):
+        tables.append(scaling_table(result, scaled))
+    tables += [front_table(result, t, _MOST_ROWS) for t in trade_offs(result) if len(t.front) > 1]
+    console = Console()
+    for table in tables:
+        rows = [[str(cell) for cell in row] for row in table.rows]
+        print_table(console, table.title, list(table.headings), rows, names=table.text_columns)
+        if table.note:
+            print_text(console, table.note)
+    for paragraph in (" ".join(conclusion(result)), *caveats(result)):
         print_text(console, paragraph)

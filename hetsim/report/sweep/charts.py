@@ -8,8 +8,9 @@ import numpy as np
 
 from hetsim.analysis.sweep import Dimension, Role, SweepResult, geometric_mean
 from hetsim.analysis.sweep_comparison import Pair
+from hetsim.analysis.sweep_statistics import TIE
 from hetsim.core import units
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, listing
 from hetsim.core.timeline import Floats
 from hetsim.report.blocks import Chart
 from hetsim.report.names import common_start, labels
@@ -57,8 +58,7 @@ def curve(result: SweepResult, number: int) -> Chart:
             "x": x[order].tolist(),
             "y": y.tolist(),
             "mode": "lines+markers" if numbers and dimension.role in _ORDERED else "markers",
-            "line": {"color": colour, "width": 2},
-            "marker": {"color": colour, "size": 8, "symbol": _SYMBOLS[n % len(_SYMBOLS)]},
+            **scheduler_look(n, colour),
             "hovertext": [plain(dimension.setting(position)) for position in order.tolist()],
             "hovertemplate": f"%{{hovertext}}<br>%{{y:.4~r}} {unit.name}",
         }
@@ -74,14 +74,21 @@ def curve(result: SweepResult, number: int) -> Chart:
         xaxis["type"] = "log"
     yaxis = unit_axis(unit)
     if longest >= _WIDE * shortest:
-        ticks = _round_numbers(shortest, longest)
+        ticks = round_numbers(shortest, longest)
         texts = [duration(tick) for tick in ticks]
         yaxis = axis(type="log", tickvals=[tick / unit.factor for tick in ticks], ticktext=texts)
     note = _held(result, [last, number])
+    if failed := [dimension.labels[at] for at in np.flatnonzero(np.isnan(means).all(axis=0))]:
+        note += f" Points failed at {listing(failed)}."
     if spread or result.has_ranges:
         note += f" Bars span {'the ranges' if result.has_ranges else 'the seeds'}."
     chart = figure(traces, 360, xaxis=xaxis, yaxis=yaxis, showlegend=True)
     return Chart(chart, f"Completion by {dimension.title}", note.strip())
+
+
+def scheduler_look(number: int, colour: str) -> Spec:
+    marker = {"color": colour, "size": 8, "symbol": _SYMBOLS[number % len(_SYMBOLS)]}
+    return {"line": {"color": colour, "width": 2}, "marker": marker}
 
 
 def heat_map(result: SweepResult, one: int, other: int) -> Chart:
@@ -155,7 +162,7 @@ def pairs_chart(pairs: Sequence[Pair]) -> Chart:
     equal = {"type": "line", "x0": 1, "x1": 1, "y0": 0, "y1": 1, "yref": "paper"}
     low, high = math.log10(min(ends.min(), 1)), math.log10(max(ends.max(), 1))
     margin = max(0.06 * (high - low), 0.002)
-    ticks = {"tickvals": _round_numbers(10**low, 10**high)} if high - low > 0.7 else {}
+    ticks = {"tickvals": round_numbers(10**low, 10**high)} if high - low > 0.7 else {}
     chart = figure(
         [trace],
         90 + 30 * len(pairs),
@@ -165,7 +172,7 @@ def pairs_chart(pairs: Sequence[Pair]) -> Chart:
             range=[low - margin, high + margin],
             ticksuffix="×",
             **ticks,
-            title=_title("time against the second scheduler's"),
+            title=axis_title("time against the second scheduler's"),
         ),
         yaxis=rows_axis([f"{pair.scheduler} / {pair.baseline}" for pair in pairs], 40),
         shapes=[equal | {"line": {"color": MUTED, "width": 1, "dash": "dash"}}],
@@ -226,7 +233,7 @@ def _shaded(
     yaxis = _ticked(rows, np.arange(float(height))) | {"showgrid": False, "autorange": "reversed"}
     lines = max(cell.count("<br>") for row in cells for cell in row) + 1 if written else 1
     pixels = min(max(max(38, 18 * lines) * height, 120), 1300 if written else 920)
-    yaxis["title"] = _title(rows.title, pixels // 7)
+    yaxis["title"] = axis_title(rows.title, pixels // 7)
     return figure([trace], 80 + pixels, xaxis=xaxis, yaxis=yaxis)
 
 
@@ -242,17 +249,26 @@ def _ticked(dimension: Dimension, x: Floats) -> Spec:
         folder = common_start(names).rfind("/") + 1
         names = [name[folder:] for name in names]
     texts = labels(names[n] for n in shown)
-    return axis(tickvals=x[shown].tolist(), ticktext=texts, title=_title(dimension.title))
+    return axis(tickvals=x[shown].tolist(), ticktext=texts, title=axis_title(dimension.title))
 
 
-def _round_numbers(low: float, high: float) -> list[float]:
+def round_numbers(low: float, high: float) -> list[float]:
     """Ticks for a logarithmic axis. Plotly's own leave the unit off all but the powers of ten."""
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     steps = (1, 2, 5) if len(powers) <= 5 else (1,)
     return [step * 10.0**power for power in powers for step in steps]
 
 
-def _title(text: str, most: int = 48) -> Spec:
+def even_numbers(low: float, high: float) -> list[float]:
+    """Ticks for a linear axis, at most six of them in its range."""
+    if high <= low * (1 + TIE):
+        return [low]
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(power * each for each in (1, 2, 5, 10) if high - low <= 5 * power * each)
+    return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+
+def axis_title(text: str, most: int = 48) -> Spec:
     return {"text": labels([text], most)[0], "font": {"size": 12, "color": MUTED}, "standoff": 8}
 
 

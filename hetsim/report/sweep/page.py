@@ -5,6 +5,10 @@ from pathlib import Path
 
 from hetsim.analysis.sweep import Role, SweepResult, is_constant
 from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
+from hetsim.analysis.sweep_scaling import scaling
+from hetsim.analysis.sweep_trade_offs import trade_offs
+from hetsim.report.sweep.scaling import scaling_section
+from hetsim.report.sweep.trade_offs import trade_offs_section
 from hetsim.core.errors import listing
 from hetsim.report.blocks import Block, Columns, Fold, Notice, Page, Section, Sentences
 from hetsim.report.page import inputs_section, write_page
@@ -71,6 +75,10 @@ def _evidence(result: SweepResult) -> list[Section]:
     axes = [n for n in result.varied(Role.CHOICE, Role.WORKLOAD, Role.CONDITION) if n != last]
     axes = [n for n in axes if not is_constant(result.times, n)] or axes or result.varied(Role.SEED)
     sections = []
+    if scaled := scaling(result):
+        sections.append(scaling_section(result, scaled))
+    if fronts := [each for each in trade_offs(result) if len(each.offers) > 1]:
+        sections.append(trade_offs_section(result, fronts))
     if axes:
         curves = [charts.curve(result, n) for n in axes]
         sections.append(Section("Curves", [Columns(curves)], "Lower is better."))

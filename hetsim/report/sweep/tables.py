@@ -7,6 +7,7 @@ import numpy as np
 
 from hetsim.analysis.sweep import Configuration, Role, SweepResult
 from hetsim.analysis.sweep_comparison import Pair, time_and_range
+from hetsim.analysis.sweep_trade_offs import trade_offs
 from hetsim.core.units import format_time
 from hetsim.report.blocks import Table
 
@@ -24,8 +25,8 @@ def ranking_table(result: SweepResult, most: int = _MOST_ROWS) -> Table:
     """The fastest configurations, for the terminal as well as the page."""
     ranking, best = result.ranking, result.best
     joint = {id(each) for each in best} if len(best) > 1 else set()
-    shown = result.varied(Role.CHOICE) or result.choices[-1:]
-    header = [key for n in shown for key in result.dimensions[n].keys]
+    header = result.choice_keys
+    expenses = [each.expense for each in trade_offs(result)]
     rows = []
     for each in ranking[:most]:
         against = change(each.completion / best[0].completion)
@@ -35,11 +36,12 @@ def ranking_table(result: SweepResult, most: int = _MOST_ROWS) -> Table:
             against = "joint best" if joint else ""
         elif id(each) in joint:
             against = "joint best" if result.has_ranges else f"{against}, joint best"
-        values = [str(v) for n in shown for v in result.dimensions[n].values[each.positions[n]]]
         figures = [format_time(each.completion)]
         if result.has_ranges:
             figures += [_range(each), _place(each, ranking)]
-        rows.append([*values, *figures, against])
+        amounts = [(expense, result.mean(expense.column, each)) for expense in expenses]
+        spent = ["–" if math.isnan(amount) else kind.words(amount) for kind, amount in amounts]
+        rows.append([*result.cells(each), *figures, against, *spent])
     notes = []
     if len(ranking) > most:
         notes.append(
@@ -48,6 +50,7 @@ def ranking_table(result: SweepResult, most: int = _MOST_ROWS) -> Table:
     if result.has_ranges:
         notes.append("Two whose ranges overlap are not ranked: `place` spans those they may take.")
     figures = ["completion", *["range", "place"] * result.has_ranges, "against the best"]
+    figures += [expense.noun for expense in expenses]
     unfolded = max(8, min(len(best), 24))
     return Table(
         [*header, *figures], rows, "Configurations", " ".join(notes), len(header), unfolded

@@ -25,6 +25,7 @@ def sweep(
     output: str | Path | None = None,
     report: bool = True,
     time_limit: float | str | None = DEFAULT_TIME_LIMIT,
+    deadline: float | str | None = None,
     progress: Progress | None = None,
 ) -> FinishedSweep:
     """Simulates every point of a scenario's `sweep` key, under each scheduler.
@@ -34,6 +35,7 @@ def sweep(
     `jobs` is the number of local processes, and `cluster` the address of a Dask scheduler.
     With `output`, rows go to OUTPUT.csv as they finish, and the same call resumes from there.
     A point fails once it has taken `time_limit`, in seconds or with a unit.
+    With a `deadline`, the result names the cheapest configuration that completes within it.
     """
     objects = Objects()
     if isinstance(scenario, Mapping):
@@ -44,7 +46,7 @@ def sweep(
     grid = Grid(document, objects.as_written(overrides), axes, objects)
     table, page = (None, None) if output is None else output_paths(output, document, report)
     study = Sweep(grid, table)
-    result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, progress=progress)
+    result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, deadline=deadline, progress=progress)
     if page:
         result.write_report(page)
     check_outcomes(result)

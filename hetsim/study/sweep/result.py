@@ -6,7 +6,9 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hetsim.analysis import sweep_trade_offs
 from hetsim.analysis.sweep import SweepResult
+from hetsim.analysis.sweep_scaling import scaling
 from hetsim.study.sweep.table import Setting, columns_of
 
 if TYPE_CHECKING:
@@ -37,18 +39,16 @@ class FinishedSweep(SweepResult):
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's charts as Plotly objects, by title."""
-        from plotly.graph_objects import Figure
-
-        from hetsim.report.blocks import Chart, Columns
-        from hetsim.report.figures import _titled
+        from hetsim.report.figures import page_figures
         from hetsim.report.sweep.page import sweep_page
 
-        blocks = [block for section in sweep_page(self).sections for block in section.blocks]
-        blocks = [
-            b for each in blocks for b in (each.blocks if isinstance(each, Columns) else [each])
-        ]
-        charts = [block for block in blocks if isinstance(block, Chart)]
-        return {chart.title: Figure(chart.figure["data"], _titled(chart)) for chart in charts}
+        return page_figures(sweep_page(self))
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        scaled = scaling(self)
+        by_nodes = {"scaling": scaled.summary(self)} if scaled else {}
+        return super().summary() | by_nodes | sweep_trade_offs.summary(self)
 
     def write_report(self, path: str | Path) -> None:
         from hetsim.report.sweep.page import write_sweep_page

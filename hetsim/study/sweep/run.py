@@ -80,9 +80,12 @@ class Sweep:
         jobs: int | None = None,
         cluster: str | None = None,
         time_limit: float | str | None = DEFAULT_TIME_LIMIT,
+        deadline: float | str | None = None,
         progress: Progress | None = None,
     ) -> FinishedSweep:
         _check_runners(jobs, cluster)
+        due = None if deadline is None else _seconds(deadline, "the deadline")
+        limit = _seconds(time_limit or 0, "the time limit", ", or 0 for no limit")
         outcomes, size = self.outcomes, self.grid.size
         waiting: dict[int, Point] = {}
         for index, point in enumerate(self._points):
@@ -91,7 +94,8 @@ class Sweep:
             elif index not in outcomes:
                 waiting[index] = point
         failed = sum(bool(outcome.error) for outcome in outcomes.values())
-        workers = self._workers(jobs, cluster if waiting else None, _seconds(time_limit))
+        allowed = min(limit, threading.TIMEOUT_MAX) or None
+        workers = self._workers(jobs, cluster if waiting else None, allowed)
         with closing(workers):
             if self.table:
                 self._remove_page(self.table.path.with_suffix(".html"))
@@ -116,6 +120,7 @@ class Sweep:
             self._inputs(),
             self.grid.remarks,
             noisy=any(_is_noisy(point) for point in self._points if isinstance(point, Point)),
+            deadline=due,
             digests=dict(zip(settings_of(self.grid.dimensions), self._digests, strict=True)),
         )
 
@@ -163,15 +168,14 @@ def _check_runners(jobs: int | None, cluster: str | None) -> None:
         )
 
 
-def _seconds(time_limit: float | str | None) -> float | None:
-    """A bare number is seconds, and 0 is no limit."""
-    text = str(time_limit or 0).strip()
+def _seconds(time: float | str, what: str, alternative: str = "") -> float:
+    """A bare number is seconds."""
+    text = str(time).strip()
     try:
-        seconds = parse_time(text if text[-1:].isalpha() else f"{text} s")
+        return parse_time(text if text[-1:].isalpha() else f"{text} s")
     except InputError as error:
-        fix = "Give a time such as 90 s or 10 min, or 0 for no limit."
-        raise InputError(f"the time limit: {error.problem}", fix=fix) from None
-    return min(seconds, threading.TIMEOUT_MAX) or None
+        fix = f"Give a time such as 90 s or 10 min{alternative}."
+        raise InputError(f"{what}: {error.problem}", fix=fix) from None
 
 
 def _is_noisy(point: Point) -> bool:
