@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetsim.analysis.columns import route_numbers, stable_order
 from hetsim.core.timeline import Floats, Ints, Timeline
 
 
@@ -48,7 +49,7 @@ def flop_rate(timeline: Timeline, tasks: Ints | None = None) -> Series:
     tasks = timeline.tasks if tasks is None else tasks
     flops = np.array([each.flops for each in timeline.classes], dtype=np.float64)
     starts = steps.start[tasks] + steps.stall[tasks]
-    return _spread(starts, steps.end[tasks], flops[steps.task_class[tasks]])
+    return spread(starts, steps.end[tasks], flops[steps.task_class[tasks]])
 
 
 def gpu_memory(timeline: Timeline) -> dict[str, Series]:
@@ -67,28 +68,36 @@ def link_load(timeline: Timeline) -> dict[str, Series]:
 
     A timeline holds only a copy's ends, so each counts at its mean rate, and sums stop at 1.
     """
-    copies, network, nodes = timeline.copies, timeline.network, len(timeline.nodes)
-    latency = np.zeros((nodes, nodes))
-    crossings: dict[str, Floats] = {}
-    for ends, route in network.routes.items():
-        latency[ends] = route.latency
-        for name in route.resources:
-            crossings.setdefault(name, np.zeros((nodes, nodes)))[ends] += 1
-    flowing = copies.start + latency[copies.source, copies.destination]
+    copies, network = timeline.copies, timeline.network
+    flowing = copies.start.copy()
+    crossing: dict[str, list[Ints]] = {name: [] for name in network.bandwidths}
+    for ends, own in copies_by_route(timeline).items():
+        if route := network.routes.get(ends):
+            flowing[own] += route.latency
+            for name in route.resources:
+                crossing[name].append(own)
     # A real copy can be over within its route's calibrated latency.
     flowing = np.where(flowing < copies.end, flowing, copies.start)
     loads = {}
-    for name, bandwidth in network.bandwidths.items():
-        if name in crossings:
-            charged = crossings[name][copies.source, copies.destination]
-            own = np.flatnonzero(charged)
-            if len(own):
-                load = _spread(flowing[own], copies.end[own], (copies.size * charged)[own])
-                loads[name] = Series(load.time, np.minimum(load.value / bandwidth, 1.0))
+    for name, routes in crossing.items():
+        if routes:
+            own = np.concatenate(routes)
+            load = spread(flowing[own], copies.end[own], copies.size[own].astype(np.float64))
+            loads[name] = Series(load.time, np.minimum(load.value / network.bandwidths[name], 1.0))
     return loads
 
 
-def _spread(starts: Floats, ends: Floats, amounts: Floats) -> Series:
+def copies_by_route(timeline: Timeline) -> dict[tuple[int, int], Ints]:
+    """The copies from each memory to each other, for the pairs that had any."""
+    routes = route_numbers(timeline)
+    order = stable_order(routes)
+    numbers, firsts = np.unique(routes[order], return_index=True)
+    pairs = (divmod(number, len(timeline.nodes)) for number in numbers.tolist())
+    return dict(zip(pairs, np.split(order, firsts[1:]), strict=False))
+
+
+def spread(starts: Floats, ends: Floats, amounts: Floats) -> Series:
+    """The rate at each instant, if each amount is spread evenly over its interval."""
     lasting = ends > starts
     return overlaid(starts[lasting], ends[lasting], amounts[lasting] / (ends - starts)[lasting])
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,6 +32,15 @@ def sweep_of(dimensions, times, schedulers=("a", "b"), flops=None, **keys):
     return SweepResult(
         "study", (*dimensions, dimension("scheduler", schedulers)), tuple(outcomes), **keys
     )
+
+
+def with_figures(sweep, **columns):
+    """Adds columns to a sweep. A point lacks a figure that is None."""
+    outcomes = []
+    for n, outcome in enumerate(sweep.outcomes):
+        own = {name: column[n] for name, column in columns.items() if column[n] is not None}
+        outcomes.append(outcome if outcome.error else replace(outcome, figures=outcome.figures | own))
+    return replace(sweep, outcomes=tuple(outcomes))
 
 
 def machine(cpus, gpus):

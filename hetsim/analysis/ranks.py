@@ -1,0 +1,58 @@
+"""A cluster's run node by node: how busy each was, and what went over the network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hetsim.analysis.columns import step_nodes
+from hetsim.analysis.series import Series, spread
+from hetsim.core.cluster import rank_name
+from hetsim.core.timeline import Ints, Timeline
+
+
+@dataclass(frozen=True)
+class RankUse:
+    name: str
+    tasks: int
+    finish: float  # the end of its last task
+    sent: int  # bytes
+    received: int
+
+
+def rank_uses(timeline: Timeline) -> list[RankUse]:
+    tasks, count = timeline.tasks, timeline.rank_count
+    ranks = timeline.node_ranks[step_nodes(timeline)[tasks]]
+    finish = np.zeros(count)
+    np.maximum.at(finish, ranks, timeline.steps.end[tasks])
+    matrix = network_matrix(timeline)
+    columns = (np.bincount(ranks, minlength=count), finish, matrix.sum(axis=1), matrix.sum(axis=0))
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return [RankUse(rank_name(rank), *row) for rank, row in enumerate(rows)]
+
+
+def network_matrix(timeline: Timeline) -> Ints:
+    """Bytes, by the rank that sent them and the rank that received them."""
+    copies, ranks, count = timeline.copies, timeline.node_ranks, timeline.rank_count
+    own = _network_copies(timeline)
+    matrix = np.zeros((count, count), dtype=np.int64)
+    np.add.at(matrix, (ranks[copies.source[own]], ranks[copies.destination[own]]), copies.size[own])
+    return matrix
+
+
+def network_traffic(timeline: Timeline) -> Series:
+    """Bytes per second between ranks, with each copy at its mean rate."""
+    copies, own = timeline.copies, _network_copies(timeline)
+    return spread(copies.start[own], copies.end[own], copies.size[own].astype(np.float64))
+
+
+def _network_copies(timeline: Timeline) -> Ints:
+    ranks = timeline.node_ranks
+    return np.flatnonzero(ranks[timeline.copies.source] != ranks[timeline.copies.destination])
+
+
+def network_resources(timeline: Timeline) -> list[str]:
+    """The resources between ranks. Those within one are named after it, as `node2/host -> gpu0`."""
+    if timeline.rank_count == 1:
+        return []
+    within = tuple(f"{rank_name(rank)}/" for rank in range(timeline.rank_count))
+    return [name for name in timeline.network.bandwidths if not name.startswith(within)]
