@@ -6,6 +6,7 @@ import numpy as np
 
 from hetsim.analysis.columns import step_nodes
 from hetsim.analysis.series import Series, spread
+from hetsim.analysis.transfers import between_ranks
 from hetsim.core.cluster import rank_name
 from hetsim.core.timeline import Ints, Timeline
 
@@ -33,7 +34,7 @@ def rank_uses(timeline: Timeline) -> list[RankUse]:
 def network_matrix(timeline: Timeline) -> Ints:
     """Bytes, by the rank that sent them and the rank that received them."""
     copies, ranks, count = timeline.copies, timeline.node_ranks, timeline.rank_count
-    own = _network_copies(timeline)
+    own = between_ranks(timeline)
     matrix = np.zeros((count, count), dtype=np.int64)
     np.add.at(matrix, (ranks[copies.source[own]], ranks[copies.destination[own]]), copies.size[own])
     return matrix
@@ -41,13 +42,8 @@ def network_matrix(timeline: Timeline) -> Ints:
 
 def network_traffic(timeline: Timeline) -> Series:
     """Bytes per second between ranks, with each copy at its mean rate."""
-    copies, own = timeline.copies, _network_copies(timeline)
+    copies, own = timeline.copies, between_ranks(timeline)
     return spread(copies.start[own], copies.end[own], copies.size[own].astype(np.float64))
-
-
-def _network_copies(timeline: Timeline) -> Ints:
-    ranks = timeline.node_ranks
-    return np.flatnonzero(ranks[timeline.copies.source] != ranks[timeline.copies.destination])
 
 
 def network_resources(timeline: Timeline) -> list[str]:

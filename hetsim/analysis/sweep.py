@@ -101,7 +101,7 @@ class SweepResult:
         return {}
 
     def mean(self, name: str, configuration: Configuration) -> float:
-        """A column's geometric mean over the cases that it finished; NaN if one of them lacks it."""
+        """A column's geometric mean over the cases that it finished; NaN if one lacks it."""
         own = self._holding(configuration.positions)
         values = self.figure(name)[own][np.isfinite(self.times[own])]
         if len(values) == 1 or not values.all():

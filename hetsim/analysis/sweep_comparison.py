@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from hetsim.analysis import sweep_trade_offs
-from hetsim.analysis.sweep_scaling import scaling
 from hetsim.analysis.sweep import Configuration, Role, SweepResult, is_constant
+from hetsim.analysis.sweep_scaling import scaling
 from hetsim.analysis.sweep_statistics import TIE
 from hetsim.core.timeline import Floats
 from hetsim.core.units import format_flop_rate, format_time

@@ -47,7 +47,9 @@ class Scaling:
             rate = f"{self.work} per second change by a factor of {last.speed_up:.3g}"
             return f"{start} the work changes too, and the {rate}: {efficiency}."
         times = " to ".join(format_time(each.configuration.completion) for each in (first, last))
-        return f"{start} the time goes from {times}: a speed-up of {last.speed_up:.3g}, {efficiency}."
+        return (
+            f"{start} the time goes from {times}: a speed-up of {last.speed_up:.3g}, {efficiency}."
+        )
 
 
 def scaling(result: SweepResult) -> Scaling | None:

@@ -106,10 +106,10 @@ def _the_least(result: SweepResult, trade_off: TradeOff) -> str:
 def _by_the_deadline(result: SweepResult, trade_off: TradeOff, deadline: float) -> str:
     expense, limit = trade_off.expense, format_time(deadline)
     if offer := trade_off.cheapest(deadline):
+        name = result.settings(offer.configuration.positions)
         return (
             f"Within the deadline of {limit}, the least {expense.noun} is "
-            f"{expense.words(offer.amount)}, with {result.settings(offer.configuration.positions)}, "
-            f"at {format_time(offer.completion)}."
+            f"{expense.words(offer.amount)}, with {name}, at {format_time(offer.completion)}."
         )
     own = "" if len(trade_off.offers) == len(result.contenders) else f" of known {expense.noun}"
     fastest = format_time(trade_off.offers[0].completion)
@@ -134,6 +134,6 @@ def caveats(result: SweepResult) -> list[str]:
         cases = result.varied(Role.SEED, Role.WORKLOAD, Role.CONDITION)
         where = "in its slowest case" if cases else "at the top of its range"
         notes.append(
-            f"The configuration named for the deadline misses it {where}, at {format_time(longest)}."
+            f"The one named for the deadline misses it {where}, at {format_time(longest)}."
         )
     return notes

@@ -89,7 +89,13 @@ def sweep(
         say(f"{table} has rows from other inputs, and is kept as {study.table.old_path}")
     try:
         with progress() as update:
-            result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, deadline=deadline, progress=update)
+            result = study.run(
+                jobs=jobs,
+                cluster=cluster,
+                time_limit=time_limit,
+                deadline=deadline,
+                progress=update,
+            )
     except (KeyboardInterrupt, HetsimError):
         if done := sum(not outcome.error for outcome in study.outcomes.values()):
             held = f"{done:,} of {grid.size:,} points"
@@ -133,9 +139,9 @@ def _print(result: SweepResult) -> None:
     from rich.console import Console
 
     from hetsim.analysis.sweep_comparison import caveats, conclusion
-    from hetsim.cli.tables import print_table, print_text
     from hetsim.analysis.sweep_scaling import scaling
     from hetsim.analysis.sweep_trade_offs import trade_offs
+    from hetsim.cli.tables import print_table, print_text
     from hetsim.report.sweep.scaling import scaling_table
     from hetsim.report.sweep.tables import ranking_table
     from hetsim.report.sweep.trade_offs import front_table

@@ -6,7 +6,7 @@ from hetsim.analysis.result import Result
 from hetsim.report.blocks import Chart, Columns, Page
 from hetsim.report.platform_graph import platform_chart
 from hetsim.report.run import charts
-from hetsim.report.run.page import topology
+from hetsim.report.run.page import topologies
 from hetsim.report.style import Spec, codelet_colours
 from hetsim.report.text import plain
 from hetsim.report.timeline.gantt import shared_unit, track
@@ -29,12 +29,13 @@ def figures(result: Result, scheduler: str | None = None) -> dict[str, "Figure"]
         "makespan": charts.completion_chart(result.runs, [*map(result.account_of, result.runs)]),
         "gantt": gantt_chart(track(run), colours, unit),
         **series_charts(run.timeline, unit, _SERIES_POINTS, packed=False),
-        "workers": charts.workers_chart(run),
+        "workers": charts.workers_charts(run)[0],
     }
     if len(run.timeline.copies.size):
         named["transfers"] = charts.causes_chart(result.runs)
         named["matrix"] = charts.matrix_chart(run)
-    named["platform"] = platform_chart(topology(result, run))
+    nodes, machine = topologies(result, run)[0]
+    named["platform"] = platform_chart(machine, nodes)
     return {name: _figure(chart) for name, chart in named.items()}
 
 

@@ -14,8 +14,8 @@ from hetsim.report.timeline.gantt import ROOM, Packer
 _LONGEST_HEAD = 2**16  # bytes, within which a page's title ends
 # The page joins these scripts into one module, so each comes after those that it uses.
 _SCRIPTS = (
-    *("format", "unpack", "saving", "gestures", "charts", "axis", "track", "signals", "painter"),
-    *("marks", "details", "keys", "gantt", "tables", "address", "main"),
+    *("format", "unpack", "saving", "gestures", "charts", "axis", "rows", "track", "signals"),
+    *("painter", "marks", "details", "keys", "gantt", "tables", "address", "main"),
 )
 
 

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 from statistics import fmean
 
 import numpy as np
 
+from hetsim.core.cluster import rank_name
 from hetsim.core.errors import listing
 from hetsim.core.network import Network
 from hetsim.core.platform import Link
@@ -49,8 +51,30 @@ class Topology:
                 edges.append(edge)
         return edges
 
+    def by_rank(self) -> list["Topology"]:
+        """Each node of a cluster as a machine on its own, without its name or any links."""
+        members: dict[int, list[int]] = {}
+        for number, node in enumerate(self.nodes):
+            members.setdefault(node.rank, []).append(number)
+        return [self._part(f"{rank_name(rank)}/", own) for rank, own in sorted(members.items())]
 
-def platform_chart(topology: Topology) -> Chart:
+    def _part(self, prefix: str, members: Sequence[int]) -> "Topology":
+        routes, bandwidths = {}, {}
+        for (start, source), (end, destination) in permutations(enumerate(members), 2):
+            if route := self.network.routes.get((source, destination)):
+                own = tuple(name.removeprefix(prefix) for name in route.resources)
+                routes[start, end] = replace(route, resources=own)
+                for short, name in zip(own, route.resources, strict=True):
+                    bandwidths[short] = self.network.bandwidths[name]
+        nodes = [
+            replace(self.nodes[n], name=self.nodes[n].name.removeprefix(prefix), rank=0)
+            for n in members
+        ]
+        return Topology(nodes, [self.workers[n] for n in members], (), Network(bandwidths, routes))
+
+
+def platform_chart(topology: Topology, nodes: str = "") -> Chart:
+    """In a cluster, `nodes` says which of them are this machine."""
     edges = topology.edges()
     layers = _layers(topology, edges)
     places = {
@@ -95,9 +119,8 @@ def platform_chart(topology: Topology) -> Chart:
     )
     routes_only = edges and not topology.links
     note = "Each line is a route; routes may share resources." if routes_only else ""
-    return Chart(
-        drawing, "Memories and links", note, least_width=widest * (_BOX if widest > 3 else 2 * _BOX)
-    )
+    title = f"Memories and links of {nodes}" if nodes else "Memories and links"
+    return Chart(drawing, title, note, least_width=widest * (_BOX if widest > 3 else 2 * _BOX))
 
 
 def link_table(topology: Topology) -> Table:

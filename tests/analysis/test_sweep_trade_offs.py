@@ -51,7 +51,9 @@ def test_the_front_is_what_no_other_beats():
         unbeaten = [
             n
             for n, own in enumerate(pairs)
-            if not any(other != own and other[0] <= own[0] and other[1] <= own[1] for other in pairs)
+            if not any(
+                other != own and other[0] <= own[0] and other[1] <= own[1] for other in pairs
+            )
         ]
         assert sorted(each.configuration.positions[0] for each in trade_off.front) == unbeaten
         deadline = random.randint(0, 5)

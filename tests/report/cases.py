@@ -39,7 +39,9 @@ def with_figures(sweep, **columns):
     outcomes = []
     for n, outcome in enumerate(sweep.outcomes):
         own = {name: column[n] for name, column in columns.items() if column[n] is not None}
-        outcomes.append(outcome if outcome.error else replace(outcome, figures=outcome.figures | own))
+        outcomes.append(
+            outcome if outcome.error else replace(outcome, figures=outcome.figures | own)
+        )
     return replace(sweep, outcomes=tuple(outcomes))
 
 

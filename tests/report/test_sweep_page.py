@@ -75,7 +75,7 @@ def test_charts_are_slices_through_the_best():
     times = [[[6, 7], [9, 8], [7, FAILED]], [[2, 3], [5, 4], [FAILED, FAILED]]]
     result = sweep_of([GPUS, memory], times)
     chart = curve(result, 1)
-    assert chart.note == "With use.gpus = 2."
+    assert chart.note == "With use.gpus = 2. Points failed at 1 GiB."
     assert chart.figure["data"][1]["x"] == [2**29, 2**30, 2**31]
     assert chart.figure["data"][1]["y"] == pytest.approx([4, FAILED, 3], nan_ok=True)
     assert heat_map(result, 0, 1).figure["data"][0]["text"] == [

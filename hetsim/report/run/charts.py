@@ -1,13 +1,17 @@
 """Charts that sum a run up: the runs side by side, idle time, and where the bytes went."""
 
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from hetsim.analysis.account import CAUSES, Account, percent
+from hetsim.analysis.activity import WorkerTime
+from hetsim.analysis.ranks import network_matrix
 from hetsim.analysis.result import Run
 from hetsim.analysis.transfers import format_volume
-from hetsim.core.timeline import Cause
+from hetsim.core.cluster import rank_name
+from hetsim.core.timeline import Cause, Ints
 from hetsim.report.blocks import Chart
 from hetsim.report.names import labels
 from hetsim.report.style import (
@@ -23,7 +27,7 @@ from hetsim.report.style import (
 from hetsim.report.text import decimal_unit, duration, plain, time_unit
 
 _IDLE = "#8896a840"
-_HEAT = [[0, "rgba(91, 140, 190, 0.08)"], [1, "rgba(91, 140, 190, 0.65)"]]
+_HEAT = [[0, "rgba(91, 140, 190, 0.15)"], [1, "rgba(91, 140, 190, 0.7)"]]
 _LEGEND_HEIGHT = 62  # pixels for the legend above a chart and the axis below it
 _MOST_NAMED_ROWS = 24
 
@@ -132,26 +136,48 @@ def _whiskers(
     return [whiskers] if rows else []
 
 
-def workers_chart(run: Run) -> Chart:
-    workers = run.workers
-    names = [worker.name for worker in workers]
-    unit = time_unit(run.makespan)
+def workers_by_rank(run: Run) -> dict[str, dict[int, list[WorkerTime]]]:
+    """The GPUs and the CPU workers of each node."""
+    found: dict[str, dict[int, list[WorkerTime]]] = {}
+    for worker, time in zip(run.timeline.workers, run.workers, strict=True):
+        node = run.timeline.nodes[worker.node]
+        found.setdefault("GPU" if node.is_gpu else "CPU", {}).setdefault(node.rank, []).append(time)
+    return found
+
+
+def workers_charts(run: Run) -> list[Chart]:
+    """A cluster has a chart for its GPUs and one for its CPU workers, with a row for a node."""
+    timeline, note = run.timeline, f"under {run.scheduler}, with idle time by cause"
+    if timeline.rank_count == 1:
+        on_gpu = [timeline.nodes[worker.node].is_gpu for worker in timeline.workers]
+        rows = [(worker.name, [worker]) for worker in run.workers]
+        return [Chart(_workers_figure(rows, on_gpu, run.makespan), "Each worker's time", note)]
+    charts = []
+    for family, by_rank in workers_by_rank(run).items():
+        rows = [(rank_name(rank), workers) for rank, workers in by_rank.items()]
+        drawn = _workers_figure(rows, [False] * len(rows), run.makespan)
+        charts.append(Chart(drawn, f"The mean {family} worker's time, by node", note))
+    return charts
+
+
+def _workers_figure(
+    rows: Sequence[tuple[str, Sequence[WorkerTime]]], tall: Sequence[bool], makespan: float
+) -> Spec:
+    """Each row shows the mean of its workers. Many rows get thin, unless they are `tall`."""
+    names, unit = [name for name, _ in rows], time_unit(makespan)
+
+    def means(part: str) -> list[float]:
+        return [fmean(getattr(worker, part) for worker in workers) for _, workers in rows]
+
     parts = {
-        "busy": (PART_COLOURS["gpu"], [worker.busy for worker in workers]),
-        "waiting for data": (PART_COLOURS["link"], [worker.data for worker in workers]),
-        "overhead": (PART_COLOURS["overhead"], [worker.overhead for worker in workers]),
-        "tasks went to others": (
-            PART_COLOURS["scheduler"],
-            [worker.passed_over for worker in workers],
-        ),
-        "no task ready": (_IDLE, [worker.no_task for worker in workers]),
+        "busy": (PART_COLOURS["gpu"], means("busy")),
+        "waiting for data": (PART_COLOURS["link"], means("data")),
+        "overhead": (PART_COLOURS["overhead"], means("overhead")),
+        "tasks went to others": (PART_COLOURS["scheduler"], means("passed_over")),
+        "no task ready": (_IDLE, means("no_task")),
     }
-    # Many CPU workers get thin rows, named every so often; a GPU's row keeps its height.
-    timeline = run.timeline
     every = -(-len(names) // _MOST_NAMED_ROWS)
-    heights = np.array(
-        [1 if timeline.nodes[w.node].is_gpu else 1 / every for w in timeline.workers]
-    )
+    heights = np.where(tall, 1, 1 / every)
     middles = heights.cumsum() - heights / 2
     named = [n for n, height in enumerate(heights) if height == 1 or n % every == every // 2]
     named = [
@@ -164,10 +190,9 @@ def workers_chart(run: Run) -> Chart:
     yaxis = rows_axis(
         [names[n] for n in named], tickvals=middles[named].tolist(), range=[heights.sum(), 0]
     )
-    xaxis = unit_axis(unit, range=[0, run.makespan / unit.factor or 1], fixedrange=True)
+    xaxis = unit_axis(unit, range=[0, makespan / unit.factor or 1], fixedrange=True)
     height = heights.sum() * (26 if len(names) < 12 else 18)
-    chart = _stack_figure(traces, height, xaxis=xaxis, yaxis=yaxis)
-    return Chart(chart, "Each worker's time", f"under {run.scheduler}, with idle time by cause")
+    return _stack_figure(traces, height, xaxis=xaxis, yaxis=yaxis)
 
 
 def causes_chart(runs: Sequence[Run]) -> Chart:
@@ -186,38 +211,57 @@ def causes_chart(runs: Sequence[Run]) -> Chart:
 
 
 def matrix_chart(run: Run) -> Chart:
-    names = [node.name for node in run.timeline.nodes]
-    matrix = run.transfers.matrix.tolist()
+    """Between the nodes of a cluster, or else between the memories of the one machine."""
+    timeline = run.timeline
+    if timeline.rank_count > 1:
+        numbers = [str(rank) for rank in range(timeline.rank_count)]
+        return _matrix(network_matrix(timeline), numbers, "node", prefix="node")
+    return _matrix(run.transfers.matrix, [node.name for node in timeline.nodes], "memory")
+
+
+def _matrix(sizes: Ints, names: Sequence[str], noun: str, prefix: str = "") -> Chart:
+    """The bytes between each two places. The axes leave out the `prefix` that all names have."""
+    matrix = sizes.tolist()
     unit = decimal_unit(max(map(max, matrix)), "B")
-    roomy = len(names) <= 5
-    cells = {
+    roomy, written = len(names) <= 5, len(names) <= 12
+    cells: Spec = {
         "type": "heatmap",
-        "z": [[size / unit.factor for size in row] for row in matrix],
-        "text": [
-            [(format_volume(s, 3) if roomy else f"{s / unit.factor:.3g}") if s else "" for s in row]
-            for row in matrix
-        ],
-        "texttemplate": "%{text}" if len(names) <= 12 else "",
-        "textfont": {"size": 12 if roomy else 10, "color": INK},
+        "z": [[size / unit.factor if size else None for size in row] for row in matrix],
         "hovertext": [
             [
-                f"{plain(a)} → {plain(b)}: {format_volume(s)}"
-                for b, s in zip(names, row, strict=True)
+                plain(f"{prefix}{a} → {prefix}{b}: {format_volume(size)}")
+                for b, size in zip(names, row, strict=True)
             ]
             for a, row in zip(names, matrix, strict=True)
         ],
         "hoverinfo": "text",
+        "hoverongaps": False,
+        "colorscale": _HEAT,
+        "zmin": 0,
+        "showscale": not written,
+        "colorbar": {"thickness": 10, "outlinewidth": 0, "ticksuffix": f" {unit.name}"},
     }
-    look = {"colorscale": _HEAT, "zmin": 0, "showscale": False, "xgap": 2, "ygap": 2}
-    columns = {"tickvals": list(range(len(names))), "ticktext": labels(names, 12)}
+    if written:
+        cells["text"] = [
+            [(format_volume(s, 3) if roomy else f"{s / unit.factor:.3g}") if s else "" for s in row]
+            for row in matrix
+        ]
+        font = {"size": 12 if roomy else 10, "color": INK}
+        cells |= {"texttemplate": "%{text}", "textfont": font, "xgap": 2, "ygap": 2}
+    named = list(range(0, len(names), 1 if len(names) <= 12 else -(-len(names) // 8)))
+    shown = [names[n] for n in named]
+    columns = {"tickvals": named, "ticktext": labels(shown, 12), "tickfont": {"size": 12}}
     chart = figure(
-        [cells | look],
-        36 + len(names) * (40 if roomy else 28 if len(names) <= 12 else 15),
-        xaxis=axis(side="top", showgrid=False, fixedrange=True, tickfont={"size": 12}, **columns),
-        yaxis=rows_axis(names, 12),
+        [cells],
+        36 + min(len(names) * (40 if roomy else 28), 460),
+        xaxis=axis(
+            side="top", showgrid=False, fixedrange=True, range=[-0.5, len(names) - 0.5], **columns
+        ),
+        plot_bgcolor="rgba(136, 150, 168, 0.07)",
+        yaxis=rows_axis(shown, 12, tickvals=named, range=[len(names) - 0.5, -0.5]),
         margin={"l": 8, "r": 0, "t": 28, "b": 4},
     )
-    note = "from each row's memory to each column's" + ("" if roomy else f", in {unit.name}")
-    return Chart(
-        chart, "Node to node", note, least_width=90 + min(len(names), 12) * (66 if roomy else 38)
-    )
+    note = f"from each row's {noun} to each column's"
+    note += f", in {unit.name}" if written and not roomy else ""
+    least_width = 90 + len(names) * (66 if roomy else 38) if written else 0
+    return Chart(chart, f"{noun.capitalize()} to {noun}", note, least_width)

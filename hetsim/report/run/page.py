@@ -6,6 +6,8 @@ from pathlib import Path
 
 from hetsim.analysis.columns import workers_per_node
 from hetsim.analysis.result import Result, Run
+from hetsim.core.cluster import rank_name
+from hetsim.core.errors import listing
 from hetsim.report.blocks import (
     Block,
     Columns,
@@ -18,6 +20,7 @@ from hetsim.report.blocks import (
 from hetsim.report.page import inputs_section, write_page
 from hetsim.report.platform_graph import Topology, link_table, platform_chart
 from hetsim.report.run import charts, tables
+from hetsim.report.run.cluster import network_table, nodes_blocks
 from hetsim.report.run.energy import energy_sections
 from hetsim.report.run.profile_tables import findings_blocks, profile_blocks
 from hetsim.report.run.summary import summary_blocks
@@ -51,6 +54,9 @@ def report_page(result: Result) -> Page:
         *energy_sections(runs),
         Section("Platform", _platform(result)),
     ]
+    if any(run.timeline.rank_count > 1 for run in runs):
+        panes = [nodes_blocks(run, result.account_of(run)) for run in runs]
+        sections.insert(2, Section("Nodes", [PerChoice(panes)]))
     if result.inputs:
         sections.append(inputs_section(result.inputs.items(), "run"))
     choices = [run.scheduler for run in runs]
@@ -81,12 +87,26 @@ def _timeline(
     return Gantts(tracks, colours, follow_choice=True)
 
 
-def topology(result: Result, run: Run) -> Topology:
+def topologies(result: Result, run: Run) -> list[tuple[str, Topology]]:
+    """Each sort of node, with the names of those that are of it. One machine needs no name."""
     timeline = run.timeline
     workers = workers_per_node(timeline).tolist()
     # Among compared results, the links are those of the one that has the best run.
     links = result.links if timeline.network == result.best.timeline.network else ()
-    return Topology(timeline.nodes, workers, links, timeline.network)
+    whole = Topology(timeline.nodes, workers, links, timeline.network)
+    if timeline.rank_count == 1:
+        return [("", whole)]
+    sorts: list[tuple[list[str], Topology]] = []
+    for rank, own in enumerate(whole.by_rank()):
+        if alike := next((names for names, other in sorts if other == own), None):
+            alike.append(rank_name(rank))
+        else:
+            sorts.append(([rank_name(rank)], own))
+    # A result holds the links of its first node alone.
+    sorts[0] = (sorts[0][0], replace(sorts[0][1], links=links))
+    if len(sorts) == 1:
+        return [(f"each of the {timeline.rank_count:,} nodes", sorts[0][1])]
+    return [(listing(names, 4), own) for names, own in sorts]
 
 
 def _subtitle(result: Result) -> str:
@@ -98,6 +118,8 @@ def _subtitle(result: Result) -> str:
         return f"{kernels} on {counted(gpus, 'GPU')}, {how}"
     counts = {"CPU worker": len(timeline.workers) - gpus, "GPU": gpus}
     machine = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    if timeline.rank_count > 1:
+        machine = f"{timeline.rank_count:,} nodes, which have {machine} in all"
     preset = result.settings.get("runtime.preset") or result.settings.get("platform.runtime.preset")
     overheads = f", with the overheads of the runtime preset {preset}" if preset else ""
     return f"{counted(len(timeline.tasks), 'task')} on {machine}{overheads}"
@@ -107,7 +129,7 @@ def _profile(run: Run, colours: Mapping[str, str]) -> list[Block]:
     if run.facts:
         return profile_blocks(run.facts, run.completion, colours)
     profile = tables.profile_table(run, colours)
-    return [profile, charts.workers_chart(run)] if run.makespan > 0 else [profile]
+    return [profile, Columns(charts.workers_charts(run))] if run.makespan > 0 else [profile]
 
 
 def _transfers(result: Result, colours: Mapping[str, str]) -> list[Block]:
@@ -121,7 +143,8 @@ def _transfers(result: Result, colours: Mapping[str, str]) -> list[Block]:
             listed = tables.transfer_tables(run, result.account_of(run), colours)
             if run.facts:
                 listed = [table for table in listed if table.title in ("By direction", "By link")]
-            panes.append([Text(note, quiet=True), Columns([*listed, charts.matrix_chart(run)])])
+            matrix = [charts.matrix_chart(run)] if run.timeline.rank_count == 1 else []
+            panes.append([Text(note, quiet=True), Columns([*listed, *matrix])])
         else:
             panes.append(
                 [Text(f"No copies were made or recorded under {run.scheduler}.", quiet=True)]
@@ -133,14 +156,15 @@ def _transfers(result: Result, colours: Mapping[str, str]) -> list[Block]:
 
 def _platform(result: Result) -> list[Block]:
     """Compared runs may have had different machines."""
-    topologies = [topology(result, run) for run in result.runs]
-    if all(other == topologies[0] for other in topologies):
-        return _drawn(topologies[0])
-    return [PerChoice([_drawn(each) for each in topologies])]
+    panes = [_machines(result, run) for run in result.runs]
+    return panes[0] if all(pane == panes[0] for pane in panes) else [PerChoice(panes)]
 
 
-def _drawn(machine: Topology) -> list[Block]:
-    blocks: list[Block] = [platform_chart(machine)]
-    if machine.edges():
-        blocks.append(link_table(machine))
-    return [Columns(blocks)] if len(machine.nodes) <= 4 else blocks
+def _machines(result: Result, run: Run) -> list[Block]:
+    blocks: list[Block] = [network_table(run.timeline)] if run.timeline.rank_count > 1 else []
+    for nodes, machine in topologies(result, run):
+        own: list[Block] = [platform_chart(machine, nodes)]
+        if machine.edges():
+            own.append(link_table(machine))
+        blocks += [Columns(own)] if len(machine.nodes) <= 4 else own
+    return blocks

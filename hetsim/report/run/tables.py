@@ -11,7 +11,13 @@ from hetsim.report.blocks import Cell, Row, Table
 from hetsim.report.style import CAUSE_COLOURS, estimate_tags
 from hetsim.report.text import arrows, duration
 
-DIRECTIONS = {"h2d": "Host → GPU", "d2h": "GPU → host", "d2d": "GPU → GPU", "h2h": "Host → host"}
+DIRECTIONS = {
+    "h2d": "Host → GPU",
+    "d2h": "GPU → host",
+    "d2d": "GPU → GPU",
+    "h2h": "Host → host",
+    "network": "Node → node",
+}
 MOST_ROWS = 300  # of a table that grows with the workload
 
 

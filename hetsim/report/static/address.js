@@ -21,6 +21,7 @@ class Address {
     if (choices.chosen !== choices.initial) state.set("scheduler", choices.names[choices.chosen]);
     if (group?.axis.isZoomed()) state.set("zoom", `${Number(group.axis.from.toPrecision(10))}_${Number(group.axis.to.toPrecision(10))}`);
     group?.gantts.forEach(({ selected }, n) => selected >= 0 && state.append("selected", `${n}.${selected}`));
+    if (group && group.unfolded !== group.initiallyUnfolded) state.set("unfolded", group.unfolded);
     if (group?.showsCritical()) state.set("critical", "1");
     if (state.size && this.section) state.set("section", this.section);
     const hash = String(state) || this.section;
@@ -41,7 +42,7 @@ class Address {
     this.choices.choose(named >= 0 ? named : this.choices.initial);
     await this.#readTimeline(state);
     this.reading = false;
-    const inTimeline = state.has("zoom") || state.has("selected");
+    const inTimeline = ["zoom", "selected", "unfolded"].some((key) => state.has(key));
     const target = inTimeline ? this.group?.container : document.getElementById(this.section);
     if (scroll) target?.scrollIntoView();
   }
@@ -53,6 +54,7 @@ class Address {
     if (from < to && Number.isFinite(to - from)) group.axis.show(from, to);
     else group.axis.move("home");
     if (group.toggle) group.toggle.checked = state.has("critical");
+    group.unfold(state.get("unfolded") ?? group.initiallyUnfolded);
     const selected = new Map(state.getAll("selected").map((pair) => pair.split(".").map(Number)));
     await Promise.all(group.gantts.map((view, n) => view.select(selected.get(n) ?? -1)));
   }

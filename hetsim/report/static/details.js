@@ -2,6 +2,10 @@
 
 const MOST_LISTED = 200;
 
+function listed(names) {
+  return names.slice(0, 6).join(", ") + (names.length > 6 ? ` and ${names.length - 6} more` : "");
+}
+
 class Describer {
   /** `details` is null where the page had no room for them. */
   constructor(track, axis, details) {
@@ -61,9 +65,10 @@ class Describer {
   #taskFacts(bar) {
     const { track, details } = this;
     const step = track.item[bar];
+    const workers = track.spec.merged ? [] : track.barsOfTask(bar).map((each) => track.lanes[track.lane[each]].name);
     const basics = [
       ["Codelet", track.spec.codelets[track.key[bar]]],
-      [track.spec.hasStreams ? "Runs on" : "Worker", track.lanes[track.lane[bar]].name],
+      [track.spec.hasStreams ? "Runs on" : workers.length > 1 ? "Workers" : "Worker", listed(workers)],
       ...this.#timing(bar),
     ];
     if (!details) return basics;
@@ -92,8 +97,7 @@ class Describer {
     }
     return [...byMode].map(([code, names]) => {
       const word = this.track.shared.modes[code] ?? "used";
-      const rest = names.length > 6 ? ` and ${names.length - 6} more` : "";
-      return [word[0].toUpperCase() + word.slice(1), names.slice(0, 6).join(", ") + rest];
+      return [word[0].toUpperCase() + word.slice(1), listed(names)];
     });
   }
 

@@ -20,6 +20,7 @@ class GanttView {
     this.panel = container.querySelector(".selection");
     this.status = container.querySelector(".status");
     this.track = new Track(specOf(this.element), group.spec);
+    this.track.unfold(group.unfolded);
     this.element.style.height = `${this.#top() + this.track.height + AXIS_HEIGHT}px`;
     offerSaving(container.querySelector(".save"), this.element, group.spec.legend);
     followKeys(this);
@@ -39,7 +40,7 @@ class GanttView {
     const first = !chart.layout;
     const width = axis.plotWidth(chart);
     const critical = this.group.showsCritical() && track.criticalBars().length > 0;
-    const { traces, images } = paint(track, axis, width, critical || selected >= 0 ? DIMMED : 1);
+    const { traces, images, isCrowded } = paint(track, axis, width, critical || selected >= 0 ? DIMMED : 1);
     if (critical) traces.push(...criticalMarks(track, axis, width));
     if (selected >= 0) traces.push(...selectionMarks(track, axis, width, selected, this.#before));
     if (!traces.length) traces.push({ x: [], y: [] }); // without one, Plotly ignores the pointer
@@ -49,7 +50,8 @@ class GanttView {
     chart.style.height = `${layout.height}px`;
     const drawn = Plotly.react(chart, traces, layout, { ...PLOTLY_CONFIG, doubleClick: false });
     const notes = [];
-    if (images.length && !track.spec.merged) notes.push("Crowded lanes show their load; zoom in for single bars.");
+    if (track.rows.some(({ folded }) => folded)) notes.push("A folded node shows its load; click it to unfold it.");
+    else if (isCrowded && !track.spec.merged) notes.push("Crowded lanes show their load; zoom in for single bars.");
     if (axis.from === 0 && axis.to === axis.chosen && track.spec.finish[1] > axis.to) notes.push("It goes on →");
     this.status.textContent = notes.join(" ");
     if (first) this.#listen();
@@ -96,10 +98,20 @@ class GanttView {
       chart.focus({ preventScroll: true, focusVisible: false });
     });
     followGestures(chart, this.axis, (event) => {
-      const earlier = this.selected;
-      this.select(this.#barAt(event));
-      return () => this.select(earlier);
+      const [earlier, unfolded] = [this.selected, this.group.unfolded];
+      const row = this.track.rowAt(this.#depthOf(event));
+      if (row?.folded) this.group.unfold(row.node);
+      else this.select(this.#barAt(event));
+      return () => {
+        this.group.unfold(unfolded);
+        this.select(earlier);
+      };
     });
+  }
+
+  /** Pixels from the top of the first lane. */
+  #depthOf({ clientY }) {
+    return clientY - this.element.getBoundingClientRect().top - this.#top();
   }
 
   #barAt(event) {
@@ -107,7 +119,7 @@ class GanttView {
     const time = axis.timeAt(chart, event);
     const reach = (this.#reach * (axis.to - axis.from)) / axis.plotWidth(chart);
     if (time < axis.from - reach || time > axis.to + reach) return -1;
-    return this.track.barAt(time, event.clientY - chart.getBoundingClientRect().top - this.#top(), reach);
+    return this.track.barAt(time, this.#depthOf(event), reach);
   }
 
   async #describer() {
@@ -117,7 +129,9 @@ class GanttView {
   async #hover(event) {
     this.#pointer = event;
     const bar = event && !event.buttons ? this.#barAt(event) : -1;
-    this.element.classList.toggle("pointing", bar >= 0 && !this.track.spec.merged);
+    const row = event && !event.buttons && this.track.rowAt(this.#depthOf(event));
+    this.element.classList.toggle("pointing", Boolean(row?.folded) || (bar >= 0 && !this.track.spec.merged));
+    if (row?.folded) return showTooltip(event, element("h3", {}, row.name), "Click to unfold this node.");
     if (bar < 0) {
       tooltip.hidden = true;
       return;
@@ -132,6 +146,7 @@ class GanttView {
     if (this.track.spec.merged || this.track.start?.[bar] === undefined) bar = -1;
     if (bar === this.selected) return;
     this.selected = bar;
+    if (this.isFoldedAway(bar)) this.group.unfold(this.track.lanes[this.track.lane[bar]].node);
     const describer = bar >= 0 ? await this.#describer() : null;
     if (this.selected !== bar) return; // another was chosen while the details were unpacked
     if (this.panel.contains(document.activeElement)) this.element.focus({ preventScroll: true });
@@ -149,6 +164,10 @@ class GanttView {
       );
     }
     this.group.queue.redraw(this);
+  }
+
+  isFoldedAway(bar) {
+    return bar >= 0 && this.track.lanes[this.track.lane[bar]].row.folded;
   }
 
   #zoomTo(bar) {
@@ -174,6 +193,9 @@ class GanttGroup {
     this.spec = JSON.parse(container.firstElementChild.textContent);
     this.axis = new TimeAxis(this.spec, () => views.forEach((view) => queue.redraw(view)));
     this.toggle = container.querySelector("input.critical");
+    this.nodeMenu = container.querySelector("select.nodes");
+    this.unfolded = this.initiallyUnfolded = this.nodeMenu?.value ?? ALL_NODES;
+    this.nodeMenu?.addEventListener("change", () => this.unfold(this.nodeMenu.value));
     const gantts = [...container.querySelectorAll(".track")].map((track) => new GanttView(track, this));
     const panels = [...container.querySelectorAll(".chart")].map((chart) => new ChartView(chart, this.axis));
     const views = [...gantts, ...panels];
@@ -195,6 +217,17 @@ class GanttGroup {
       track.open ||= n === choice;
     });
     this.axis.choose(this.gantts[choice].track.spec.span);
+  }
+
+  /** Takes ALL_NODES, NO_NODE or a node's name. */
+  unfold(nodes) {
+    if (nodes === this.unfolded || ![...(this.nodeMenu?.options ?? [])].some(({ value }) => value === nodes)) return;
+    this.unfolded = this.nodeMenu.value = nodes;
+    for (const view of this.gantts) {
+      view.track.unfold(nodes);
+      if (view.isFoldedAway(view.selected)) view.select(-1);
+      this.queue.redraw(view);
+    }
   }
 
   showsCritical() {

@@ -7,9 +7,9 @@ const LABEL_HEIGHT = 14; // pixels
 /** Thin lanes are named every so often. */
 function laneLabels(track, room, narrow) {
   const [tickvals, ticktext] = [[], []];
-  for (const { labels, top, height } of track.lanes) {
+  for (const { labels, top, height } of track.rows) {
     const middle = top + height / 2;
-    if (middle - (tickvals.at(-1) ?? -Infinity) < LABEL_HEIGHT - 2) continue;
+    if (!labels || middle - (tickvals.at(-1) ?? -Infinity) < LABEL_HEIGHT - 2) continue;
     tickvals.push(middle);
     ticktext.push(plain(fitted(labels[narrow ? 1 : 0], room)));
   }
@@ -103,6 +103,6 @@ function selectionMarks(track, axis, width, bar, before) {
   return [
     { ...connections(track, axis, pairs, { width: 1, dash: "3px,2px" }), name: "selection" },
     ...highlighted(track, axis, width, before, 1),
-    ...highlighted(track, axis, width, [bar], 2.2),
+    ...highlighted(track, axis, width, track.barsOfTask(bar), 2.2),
   ];
 }

@@ -43,18 +43,21 @@ class Rectangles {
   }
 }
 
-/** For each colour, the share of each slice of the view that its bars cover. */
-function coverage(track, axis, [low, high], slices) {
+/** For each colour, the share of each slice of the view that its bars cover, as a mean over some lanes. */
+function coverage(track, axis, lanes, slices) {
   const shares = new Map();
   const scale = slices / (axis.to - axis.from);
-  for (let bar = low; bar < high; bar++) {
-    const colour = track.colour(bar);
-    if (!shares.has(colour)) shares.set(colour, new Float32Array(slices));
-    const share = shares.get(colour);
-    const from = Math.max((track.start[bar] - axis.from) * scale, 0);
-    const to = Math.min((track.end[bar] - axis.from) * scale + 1e-6, slices);
-    for (let slice = Math.floor(from); slice < to; slice++) {
-      share[slice] += Math.min(to, slice + 1) - Math.max(from, slice);
+  for (const lane of lanes) {
+    const [low, high] = track.between(lane, axis.from, axis.to);
+    for (let bar = low; bar < high; bar++) {
+      const colour = track.colour(bar);
+      if (!shares.has(colour)) shares.set(colour, new Float32Array(slices));
+      const share = shares.get(colour);
+      const from = Math.max((track.start[bar] - axis.from) * scale, 0);
+      const to = Math.min((track.end[bar] - axis.from) * scale + 1e-6, slices);
+      for (let slice = Math.floor(from); slice < to; slice++) {
+        share[slice] += (Math.min(to, slice + 1) - Math.max(from, slice)) / lanes.length;
+      }
     }
   }
   return [...shares].sort(([a], [b]) => (a < b ? -1 : 1));
@@ -65,12 +68,12 @@ function asPixel(colour) {
   return new Uint32Array(Uint8Array.from(channels).buffer)[0];
 }
 
-/** Stacks each slice's colours from the bottom of the lane, so that its height shows how busy it was. */
-function paintLane(image, lane, shares) {
+/** Stacks each slice's colours from the bottom of the row, so that its height shows how busy it was. */
+function paintRow(image, row, shares) {
   const pixels = new Uint32Array(image.data.buffer);
   const opaque = shares.map(([colour]) => asPixel(colour));
   const scale = image.scale;
-  const [bottom, height] = [(lane.top + lane.height) * scale, lane.height * scale];
+  const [bottom, height] = [(row.top + row.height) * scale, row.height * scale];
   pixels.fill(asPixel(IDLE), (bottom - height) * image.width, bottom * image.width);
   for (let slice = 0; slice < image.width; slice++) {
     const total = Math.max(shares.reduce((sum, [, share]) => sum + share[slice], 0), 1);
@@ -87,23 +90,25 @@ function paintLane(image, lane, shares) {
 
 function paint(track, axis, width, opacity) {
   const rectangles = new Rectangles(track, axis, width);
-  const mostInLane = Math.max(Math.min(width / 2, MOST_SINGLE_BARS / track.lanes.length), 10);
+  const single = track.rows.filter((row) => !row.folded);
+  const mostInLane = Math.max(Math.min(width / 2, MOST_SINGLE_BARS / single.length), 10);
   const slices = Math.ceil(width / SLICE);
   const scale = track.height < 1500 ? 2 : 1;
   let image = null;
-  const ranges = new Map(track.lanes.map((lane) => [lane, track.between(lane, axis.from, axis.to)]));
+  const ranges = new Map(single.map((row) => [row, track.between(row.lanes[0], axis.from, axis.to)]));
   // Like lanes switch together, since a single bar is at least a pixel wide and so looks busier.
-  const crowded = new Set([...ranges].filter(([, [low, high]]) => high - low > mostInLane).map(([lane]) => lane.group));
-  for (const [lane, [low, high]] of ranges) {
-    if (!crowded.has(lane.group) && !track.spec.merged) {
-      for (let bar = low; bar < high; bar++) rectangles.add(bar);
-    } else {
+  const crowded = new Set([...ranges].filter(([, [low, high]]) => high - low > mostInLane).map(([row]) => row.group));
+  for (const row of track.rows) {
+    if (row.folded || crowded.has(row.group) || track.spec.merged) {
       image ??= Object.assign(new ImageData(slices, track.height * scale), { scale });
-      paintLane(image, lane, coverage(track, axis, [low, high], slices));
+      paintRow(image, row, coverage(track, axis, row.lanes, slices));
+    } else {
+      const [low, high] = ranges.get(row);
+      for (let bar = low; bar < high; bar++) rectangles.add(bar);
     }
   }
   const images = image ? [{ ...placed(image, axis, track.height), opacity }] : [];
-  return { traces: rectangles.traces({ opacity }), images };
+  return { traces: rectangles.traces({ opacity }), images, isCrowded: crowded.size > 0 };
 }
 
 function placed(image, axis, height) {

@@ -1,7 +1,6 @@
 // One run's bars, and the questions that a reader can ask of them. A bar is known by its index.
 
-const MOST_ROWS = 5; // that overlapping copies split a link's lane into
-const GROUP_GAP = 8; // pixels
+const MOST_TIERS = 5; // that overlapping copies split a link's lane into
 
 /** The first index in [low, high) whose value is above the given one. */
 function firstAbove(values, value, low, high) {
@@ -23,31 +22,11 @@ class Track {
   constructor(spec, shared) {
     this.spec = spec;
     this.shared = shared;
-    this.lanes = spec.lanes.map(([name, group, ...labels]) => ({ name, group, labels, first: 0, last: 0 }));
-    this.height = this.#placeLanes();
+    this.lanes = spec.lanes.map((lane) => ({ ...lane, first: 0, last: 0 }));
   }
 
-  /** Many CPUs or links get thinner lanes, so that the GPUs stay readable and the chart short. */
-  #placeLanes() {
-    const count = (group) => this.lanes.filter((lane) => lane.group === group).length;
-    const sharing = (total, lanes, most) => Math.max(1, Math.min(most, Math.floor(total / lanes)));
-    const links = count("link");
-    const heights = {
-      thread: sharing(120, count("thread"), 18),
-      gpu: sharing(260, count("gpu"), 30),
-      cpu: this.spec.cpusUsed ? sharing(400, count("cpu"), 22) : sharing(72, count("cpu"), 14),
-      // Unlike cpu17's, a link's name cannot be guessed from its neighbours', so it keeps room for it.
-      link: links <= 4 ? 22 : sharing(1000, links, links <= 20 ? 16 : 12),
-    };
-    let y = 2;
-    this.lanes.forEach((lane, n) => {
-      if (n && lane.group !== this.lanes[n - 1].group) y += GROUP_GAP;
-      const pitch = heights[lane.group];
-      const spacing = pitch >= 14 ? 3 : pitch >= 4 ? 1 : 0;
-      Object.assign(lane, { top: y, pitch, height: pitch - spacing });
-      y += pitch;
-    });
-    return y + 2;
+  unfold(nodes) {
+    Object.assign(this, placeRows(this.lanes, this.spec, nodes));
   }
 
   async load() {
@@ -64,22 +43,22 @@ class Track {
       this.lanes[lane[bar]].last = bar + 1;
     }
     Object.assign(this, { lane, start, end, latestEnd, key, item, criticalSteps: critical.steps });
-    this.row = new Uint8Array(lane.length);
-    this.rows = new Uint8Array(lane.length).fill(1);
+    this.tier = new Uint8Array(lane.length);
+    this.tiers = new Uint8Array(lane.length).fill(1);
     for (const link of this.lanes) if (link.group === "link") this.#splitOverlaps(link);
   }
 
-  /** Each burst of overlapping copies gets as many rows as it needs. */
+  /** Each burst of overlapping copies gets as many tiers as it needs. */
   #splitOverlaps({ first, last }) {
     let ends = [];
     let burst = first;
     for (let bar = first; bar < last; bar++) {
-      let row = ends.findIndex((end) => end <= this.start[bar]);
-      if (row < 0) row = ends.length < MOST_ROWS ? ends.length : bar % MOST_ROWS;
-      ends[row] = Math.max(ends[row] ?? 0, this.end[bar]);
-      this.row[bar] = row;
+      let tier = ends.findIndex((end) => end <= this.start[bar]);
+      if (tier < 0) tier = ends.length < MOST_TIERS ? ends.length : bar % MOST_TIERS;
+      ends[tier] = Math.max(ends[tier] ?? 0, this.end[bar]);
+      this.tier[bar] = tier;
       if (bar + 1 === last || this.start[bar + 1] >= this.latestEnd[bar]) {
-        this.rows.fill(ends.length, burst, bar + 1);
+        this.tiers.fill(ends.length, burst, bar + 1);
         ends = [];
         burst = bar + 1;
       }
@@ -114,8 +93,8 @@ class Track {
   /** Top and bottom, in pixels. */
   extent(bar) {
     const { top, height } = this.lanes[this.lane[bar]];
-    const share = height / this.rows[bar];
-    return [top + share * this.row[bar], top + share * (this.row[bar] + 1)];
+    const share = height / this.tiers[bar];
+    return [top + share * this.tier[bar], top + share * (this.tier[bar] + 1)];
   }
 
   /** A range of bars that holds all of a lane's bars between two moments. */
@@ -124,11 +103,15 @@ class Track {
     return [low, firstAbove(this.start, to, low, last)];
   }
 
+  rowAt(y) {
+    return this.rows.findLast(({ top, pitch }) => y >= top - 1 && y < top + pitch + GROUP_GAP / 2);
+  }
+
   /** The bar nearest to a point, within `reach` seconds, or -1. */
   barAt(time, y, reach) {
-    const lane = this.lanes.findLast(({ top, pitch }) => y >= top - 1 && y < top + pitch + GROUP_GAP / 2);
-    if (!lane) return -1;
-    const [low, high] = this.between(lane, time - reach, time + reach);
+    const row = this.rowAt(y);
+    if (!row || row.folded) return -1;
+    const [low, high] = this.between(row.lanes[0], time - reach, time + reach);
     let [best, least] = [-1, Infinity];
     for (let bar = low; bar < high; bar++) {
       const away = Math.max(this.start[bar] - time, time - this.end[bar], 0);
@@ -176,6 +159,17 @@ class Track {
 
   barOfStep(step) {
     return this.#index().steps[step] ?? -1;
+  }
+
+  /** A task on several cores has a bar in the lane of each worker that it held. */
+  barsOfTask(bar) {
+    if (this.lanes[this.lane[bar]].group !== "cpu") return [bar];
+    const bars = [];
+    for (const lane of this.lanes.filter(({ group }) => group === "cpu")) {
+      const [low, high] = this.between(lane, this.start[bar], this.end[bar]);
+      for (let other = low; other < high; other++) if (this.item[other] === this.item[bar]) bars.push(other);
+    }
+    return bars;
   }
 
   barOfCopy(copy) {

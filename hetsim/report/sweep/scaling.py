@@ -46,7 +46,9 @@ def _speed_up_chart(result: SweepResult, scaling: Scaling) -> Chart:
     most = scaling.best[-1].nodes / scaling.best[0].nodes
     every = [most, *(gain for own in gains.values() for gain in own)]
     yaxis = axis(type="log", tickvals=round_numbers(min(every), max(every)), ticksuffix="×")
-    return Chart(_curves(result, scaling, gains, (1, most), yaxis | {"hoverformat": ".3~r"}), "Speed-up")
+    return Chart(
+        _curves(result, scaling, gains, (1, most), yaxis | {"hoverformat": ".3~r"}), "Speed-up"
+    )
 
 
 def _efficiency_chart(result: SweepResult, scaling: Scaling) -> Chart:

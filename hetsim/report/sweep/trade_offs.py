@@ -76,7 +76,9 @@ def _front_chart(result: SweepResult, trade_off: TradeOff) -> Chart:
         times.append(deadline)
         line = {"color": INK, "width": 1, "dash": "dash"}
         upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": line}
-        shapes = [upright | {"x0": deadline, "x1": deadline, "name": "deadline", "showlegend": True}]
+        shapes = [
+            upright | {"x0": deadline, "x1": deadline, "name": "deadline", "showlegend": True}
+        ]
         if cheapest := trade_off.cheapest(deadline):
             ring = {"symbol": "circle-open", "size": 17, "color": PALETTE[3], "line": {"width": 2}}
             traces.append(points("the least in time", [cheapest], **ring))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from hetsim.analysis.activity import awaited_copies
 from hetsim.analysis.columns import ESTIMATED, owners, step_nodes
 from hetsim.analysis.result import Run
+from hetsim.core.cluster import rank_name
 from hetsim.core.host_activity import HOST_STATES
 from hetsim.core.program import MODE_NAMES, Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
@@ -22,6 +23,7 @@ from hetsim.report.timeline.packing import pack
 ROOM = 12_500_000  # characters of packed data; with Plotly itself, a page stays under 20 MB
 _MERGED_BARS = 40_000  # lanes times slices, where single tasks do not fit
 _MOST_OPEN_LANES = 250
+_MOST_UNFOLDED_LANES = 40  # a cluster with more starts with its nodes folded
 _LANE_NAME, _LEGEND_NAME = 21, 32  # characters
 _LEAST_SIZE = 2  # characters per bar or step; packing is not tried where even this would not fit
 
@@ -40,6 +42,16 @@ class PackedGantts:
     tracks: list[PackedTrack]
     legend: dict[str, list[Cell]]  # by the title of each group
     spec: Spec
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes of a cluster, by which the charts fold."""
+        most = max(each.track.timeline.rank_count for each in self.tracks)
+        return [rank_name(rank) for rank in range(most)] if most > 1 else []
+
+    @property
+    def starts_unfolded(self) -> bool:
+        return max(len(track.spec["lanes"]) for track in self.tracks) <= _MOST_UNFOLDED_LANES
 
     @property
     def all_open(self) -> bool:
@@ -155,21 +167,26 @@ def _merged(lanes: Lanes, span: float, colours: Mapping[str, str], tracks: int) 
     if grey:
         is_grey = np.isin(bars.key, grey) & ~lanes.in_group("link")[bars.lane]
         bars = replace(bars, key=np.where(is_grey, grey[0], bars.key))
-    slices = _MERGED_BARS * 4 // max(tracks, 4) // len(lanes.lanes)
+    # A cluster is read with its nodes folded, as a row or two for each.
+    rows = len({(lane.node or lane.name, lane.group == "gpu") for lane in lanes.lanes})
+    slices = _MERGED_BARS * 4 // max(tracks, 4) // rows
     return merge(bars, span, min(max(slices, 20), 2000))
 
 
 def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
     timeline = track.timeline
-    names, groups = [lane.name for lane in lanes.lanes], [lane.group for lane in lanes.lanes]
-    wide, narrow = shortened(names, _LANE_NAME), shortened(names, NARROW_NAME)
+    names = [lane.label for lane in lanes.lanes]
+    labels = zip(shortened(names, _LANE_NAME), shortened(names, NARROW_NAME), strict=True)
+    counts = np.bincount(lanes.bars.lane, minlength=len(names)).tolist()
     return {
-        "lanes": list(zip(names, groups, wide, narrow, strict=True)),
+        "lanes": [
+            asdict(lane) | {"labels": own, "used": count > 0}
+            for lane, own, count in zip(lanes.lanes, labels, counts, strict=True)
+        ],
         "codelets": lanes.keys,
         "colours": key_colours(lanes, colours),
         "grey": OTHER,
         "nodes": [node.name for node in timeline.nodes],
-        "workerNodes": [worker.node for worker in timeline.workers],
         "hasStreams": bool(timeline.streams),
         "cpusUsed": timeline.tasks_on()["cpu"] > 0,
         "finish": _finish(timeline),

@@ -1,11 +1,13 @@
 """A timeline as bars in lanes: one per host thread, stream, worker and link direction."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hetsim.analysis.columns import Flags, step_codelets
+from hetsim.analysis.columns import Flags, held_workers, step_codelets
+from hetsim.analysis.series import copies_by_route
+from hetsim.core.cluster import rank_name
 from hetsim.core.host_activity import HOST_STATES, host_spans
 from hetsim.core.program import Action
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
@@ -25,6 +27,12 @@ STATE_COLOURS = {
 class Lane:
     name: str
     group: str  # thread, gpu, cpu or link
+    node: str = ""  # the node of a cluster that it folds into
+
+    @property
+    def label(self) -> str:
+        """A link within a node stands under that node's workers, so it can do without its name."""
+        return self.name.removeprefix(f"{self.node}/") if self.group == "link" else self.name
 
 
 @dataclass(frozen=True)
@@ -65,14 +73,24 @@ def lay_out(timeline: Timeline) -> Lanes:
     states = (*HOST_STATES, "memset") if timeline.streams else ()
     key = np.where(timeline.steps.action == Action.MEMSET, len(codelets) + len(states) - 1, codelet)
     filled = [*_threads(timeline, len(codelets)), *_devices(timeline, key)]
+    nodes = {rank_name(rank): rank for rank in range(timeline.rank_count)}
     for name, own in _copies_by_link(timeline).items():
         columns = (copies.start[own], copies.end[own], copies.cause[own], own)
         filled.append((Lane(arrows(name), "link"), columns))
+    if len(nodes) > 1:
+        filled = [(_in_its_node(lane, nodes), columns) for lane, columns in filled]
+        filled.sort(key=lambda pair: nodes.get(pair[0].node, len(nodes)))
     lanes, contents = zip(*filled, strict=True)
     lane = np.repeat(np.arange(len(lanes)), [len(columns[0]) for columns in contents])
     bars = _in_order(Bars(lane, *map(np.concatenate, zip(*contents, strict=True))))
     causes = [Cause(cause) for cause in np.unique(copies.cause).tolist()]
     return Lanes(list(lanes), codelets, causes, bars, states)
+
+
+def _in_its_node(lane: Lane, nodes: Container[str]) -> Lane:
+    """A node has its own link to the network too. A link between switches is in none."""
+    ends = (end.partition("/")[0] for end in lane.name.split(" → "))
+    return replace(lane, node=next((end for end in ends if end in nodes), ""))
 
 
 def key_colours(lanes: Lanes, colours: Mapping[str, str]) -> list[str]:
@@ -104,29 +122,26 @@ def _devices(timeline: Timeline, key: Ints) -> Iterator[_Filled]:
             yield Lane(timeline.streams[stream], "gpu"), columns(ran[steps.stream[ran] == stream])
     scheduled = ran[steps.stream[ran] < 0]
     if len(scheduled) or not len(ran):
-        scheduled = scheduled[np.argsort(steps.worker[scheduled], kind="stable")]
-        bounds = np.searchsorted(steps.worker[scheduled], np.arange(1, len(timeline.workers)))
-        for worker, own in zip(timeline.workers, np.split(scheduled, bounds), strict=True):
+        # A task on several cores has a bar for each worker that it held.
+        held, workers = held_workers(timeline, scheduled)
+        order = np.argsort(workers, kind="stable")
+        bounds = np.searchsorted(workers[order], np.arange(1, len(timeline.workers)))
+        for worker, own in zip(timeline.workers, np.split(held[order], bounds), strict=True):
             group = "gpu" if timeline.nodes[worker.node].is_gpu else "cpu"
             yield Lane(worker.name, group), columns(own)
 
 
 def _copies_by_link(timeline: Timeline) -> dict[str, Ints]:
     """A route whose resources are not link directions gets a lane named after its two ends."""
-    count = len(timeline.nodes)
-    pair_of_copy = timeline.copies.source.astype(np.int64) * count + timeline.copies.destination
-    routes = timeline.network.routes
-    pairs = {*routes, *(divmod(pair, count) for pair in np.unique(pair_of_copy).tolist())}
-    pairs_by_link: dict[str, list[int]] = {}
-    for source, destination in sorted(pairs, key=lambda pair: (min(pair), max(pair), pair)):
-        route = routes.get((source, destination))
+    routes, by_route = timeline.network.routes, copies_by_route(timeline)
+    no_copies = np.zeros(0, dtype=np.int64)
+    by_link: dict[str, list[Ints]] = {}
+    for pair in sorted({*routes, *by_route}, key=lambda pair: (min(pair), max(pair), pair)):
+        route = routes.get(pair)
         names = [name for name in (route.resources if route else ()) if " -> " in name]
-        ends = f"{timeline.nodes[source].name} -> {timeline.nodes[destination].name}"
-        for name in names or [ends]:
-            pairs_by_link.setdefault(name, []).append(source * count + destination)
-    carried = {
-        name: np.flatnonzero(np.isin(pair_of_copy, codes)) for name, codes in pairs_by_link.items()
-    }
+        for name in dict.fromkeys(names or [" -> ".join(timeline.nodes[n].name for n in pair)]):
+            by_link.setdefault(name, []).append(by_route.get(pair, no_copies))
+    carried = {name: np.concatenate(own) for name, own in by_link.items()}
     few = len(carried) <= _MOST_IDLE_LINKS
     return {name: copies for name, copies in carried.items() if few or len(copies)}
 

@@ -1,10 +1,12 @@
 """The charts under a Gantt chart: ready tasks, flop rate, GPU memory and the load of the links."""
 
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 
 import numpy as np
 
 from hetsim.analysis import series
+from hetsim.analysis.ranks import network_resources, network_traffic
 from hetsim.analysis.series import Series
 from hetsim.core.timeline import Timeline
 from hetsim.report.blocks import Chart
@@ -25,6 +27,7 @@ from hetsim.report.timeline.signals import Sampler, Signal
 
 _FILL = f"{SLATE}40"
 _MOST_LINKS = 16
+_MOST_GPUS = 8
 _ROW_FILL = 0.84  # the share of a link's row that a full load fills
 # The GPUs' curves share one hue, since colours stand for codelets.
 _SHADES = (INK, SLATE, "#9fb4c9")
@@ -38,19 +41,26 @@ def series_charts(timeline: Timeline, unit: Unit, points: int, *, packed: bool) 
         return {}
     memory = {name: s for name, s in series.gpu_memory(timeline).items() if s.value.any()}
     loads = {name: s for name, s in series.link_load(timeline).items() if s.value.any()}
-    count = 2 + len(memory) + min(len(loads), _MOST_LINKS)
+    between = {name: loads.pop(name) for name in network_resources(timeline) if name in loads}
+    count = 2 + min(len(memory), _MOST_GPUS) + min(len(loads), _MOST_LINKS)
+    count += 1 + min(len(between), _MOST_LINKS) if between else 0
     sampler = Sampler(end, unit, max(points // count, 50), packed)
     ready, rate = series.ready_tasks(timeline), series.flop_rate(timeline)
     charts = {}
     if ready.value.any():
         charts["ready_tasks"] = _ready(ready, sampler)
     if rate.value.any():
-        charts["flop_rate"] = _flop_rate(rate, sampler)
+        charts["flop_rate"] = _rate(rate, sampler, "Flop rate", "Flop/s")
+    if timeline.rank_count > 1 and (traffic := network_traffic(timeline)).value.any():
+        charts["network_traffic"] = _rate(traffic, sampler, "Network traffic", "B/s")
+    if between:
+        charts["network_load"] = _link_load(between, sampler, "Load per link of the network")
     if memory:
         capacities = {node.name: node.capacity for node in timeline.nodes}
         charts["gpu_memory"] = _memory(memory, capacities, sampler)
     if loads:
-        charts["link_load"] = _link_load(loads, sampler)
+        title = "Load per link" + " within the nodes" * (timeline.rank_count > 1)
+        charts["link_load"] = _link_load(loads, sampler, title)
     return charts
 
 
@@ -87,16 +97,20 @@ def _ready(ready: Series, sampler: Sampler) -> Chart:
     return Chart(panel, "Ready tasks", _note(sampler, [signal]))
 
 
-def _flop_rate(rate: Series, sampler: Sampler) -> Chart:
-    unit = decimal_unit(float(rate.means(np.linspace(0, sampler.end, 200)).max()), "Flop/s")
+def _rate(rate: Series, sampler: Sampler, title: str, per_second: str) -> Chart:
+    unit = decimal_unit(float(rate.means(np.linspace(0, sampler.end, 200)).max()), per_second)
     signal = Signal(rate, 1 / unit.factor)
     trace = _area(sampler.trace(signal), "%{y}")
     panel = _panel([trace], 105, sampler.unit, unit_axis(unit, nticks=4))
-    return Chart(panel, "Flop rate", _note(sampler, [signal]))
+    return Chart(panel, title, _note(sampler, [signal]))
 
 
 def _memory(used: Mapping[str, Series], capacities: Mapping[str, int], sampler: Sampler) -> Chart:
-    peak = max(float(values.value.max()) for values in used.values())
+    peaks, cut = {name: float(values.value.max()) for name, values in used.items()}, ""
+    if len(used) > _MOST_GPUS:
+        cut = f"the {_MOST_GPUS} fullest of {len(used)}"
+        used = {name: used[name] for name in nlargest(_MOST_GPUS, peaks, peaks.__getitem__)}
+    peak = max(peaks.values())
     unit = memory_unit(peak)
     signals = [Signal(values, 1 / unit.factor, peaks=True) for values in used.values()]
     traces = []
@@ -116,14 +130,14 @@ def _memory(used: Mapping[str, Series], capacities: Mapping[str, int], sampler: 
         shapes=[across | {"y0": y, "y1": y} for y in near],
         margin=TIME_MARGINS | {"t": 24, "b": 26, "autoexpand": False},
         legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 10}},
-        showlegend=len(traces) <= 8,
+        showlegend=True,
     )
     usable = " or ".join(f"{n / memory_unit(n).factor:.4g} {memory_unit(n).name}" for n in limits)
-    note = _note(sampler, signals, f"of {usable} usable" if usable else "")
+    note = _note(sampler, signals, f"of {usable} usable" if usable else "", cut)
     return Chart(panel, "Memory per GPU", note)
 
 
-def _link_load(loads: Mapping[str, Series], sampler: Sampler) -> Chart:
+def _link_load(loads: Mapping[str, Series], sampler: Sampler, title: str) -> Chart:
     """Each link has a row, in which the area above a base line is its load."""
     shown, cut = list(loads), ""
     if len(shown) > _MOST_LINKS:
@@ -148,4 +162,4 @@ def _link_load(loads: Mapping[str, Series], sampler: Sampler) -> Chart:
         traces, height, sampler.unit, rows_axis(names, tickfont=font), hovermode="closest"
     )
     note = _note(sampler, signals, cut, "a full row is the full bandwidth")
-    return Chart(panel, "Load per link", note)
+    return Chart(panel, title, note)

@@ -46,7 +46,9 @@ def sweep(
     grid = Grid(document, objects.as_written(overrides), axes, objects)
     table, page = (None, None) if output is None else output_paths(output, document, report)
     study = Sweep(grid, table)
-    result = study.run(jobs=jobs, cluster=cluster, time_limit=time_limit, deadline=deadline, progress=progress)
+    result = study.run(
+        jobs=jobs, cluster=cluster, time_limit=time_limit, deadline=deadline, progress=progress
+    )
     if page:
         result.write_report(page)
     check_outcomes(result)
