@@ -64,11 +64,16 @@ def precedence(graph: TaskGraph) -> dict[int, list[int]]:
     direct = predecessors(graph)
     found: dict[int, list[int]] = {}
     passed_on: dict[int, list[int]] = {}
+    last_on_stream: dict[int, int] = {}
     last_wait: list[int] = []
     since_wait: list[int] = []
     for index in topological_order(graph):
         step = graph.steps[index]
         earlier = direct[index]
+        if step.stream in last_on_stream:
+            earlier = [*earlier, last_on_stream[step.stream]]
+        if step.stream >= 0:
+            last_on_stream[step.stream] = index
         if passed_on:
             earlier = [i for other in earlier for i in passed_on.get(other, (other,))]
         action = step.action if isinstance(step, Directive) else Action.TASK

@@ -13,6 +13,7 @@ from hetsim.formats.document.fields import (
     Flops,
     Integer,
     Name,
+    Number,
     PolicyName,
     Real,
     Scalar,
@@ -25,6 +26,7 @@ from hetsim.formats.document.fields import (
 )
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import Entry, FileEntry, parse_all
+from hetsim.formats.native.device_entry import FiguresEntry
 from hetsim.formats.native.loops import LoopEntry
 
 Names = Name | list[Name] | None
@@ -48,6 +50,7 @@ ACTIONS = {
     "wait": Action.WAIT,
     "sync": Action.SYNC,
 }
+OPERATIONS = {"memcpy": Action.COPY, "memset": Action.MEMSET}
 CLAUSES = ("copy", "copyin", "copyout", "create")
 
 _DTYPE = Scalar("a dtype, such as float32", lambda text: parse_choice(text, "dtype", ELEMENT_SIZES))
@@ -72,6 +75,16 @@ class DatumEntry(Entry, kw_only=True):
     loop: LoopEntry | None = None
 
 
+class IssueEntry(Entry, kw_only=True):
+    """How the program issues a step: from which host thread, to which stream, and at what cost."""
+
+    thread: Name | None = None
+    stream: Name | None = None
+    host_time: Time | None = None
+    launch_time: Time | None = None
+    delay: Time | None = None
+
+
 class KernelEntry(Entry, kw_only=True):
     codelet: Name | None = None
     time: Times | None = None
@@ -86,6 +99,7 @@ class KernelEntry(Entry, kw_only=True):
     resizes: dict[str, Size] | None = None
     footprint: Name | None = None
     recorded_time: Times | None = None
+    blocks: Count | None = None
 
 
 class TaskEntry(KernelEntry, kw_only=True):
@@ -100,9 +114,16 @@ class TaskEntry(KernelEntry, kw_only=True):
     operands: list[dict[str, str]] | None = None
     after: Names = None
     priority: Integer | None = None
+    share: Number | None = None
+    # These are IssueEntry's, since a struct cannot extend two others.
+    thread: Name | None = None
+    stream: Name | None = None
+    host_time: Time | None = None
+    launch_time: Time | None = None
+    delay: Time | None = None
 
 
-class DirectiveEntry(Entry, kw_only=True):
+class DirectiveEntry(IssueEntry, kw_only=True):
     """One step that moves data, gives a hint or waits."""
 
     allocate: Names = None
@@ -115,6 +136,20 @@ class DirectiveEntry(Entry, kw_only=True):
     wait: Switch | None = None
     sync: Switch | None = None
     device: Name | None = None
+    asynchronous: Switch | None = msgspec.field(default=None, name="async")
+    id: Name | None = None
+    after: Names = None
+
+
+class OperationEntry(IssueEntry, kw_only=True):
+    """A copy of so many bytes that names no datum, or a memset."""
+
+    memcpy: Size | None = None
+    memset: Switch | None = None
+    source: Name | None = msgspec.field(default=None, name="from")
+    device: Name | None = msgspec.field(default=None, name="to")
+    time: Time | None = None
+    staging: Time | None = None
     asynchronous: Switch | None = msgspec.field(default=None, name="async")
     id: Name | None = None
     after: Names = None
@@ -153,9 +188,13 @@ class GraphFile(FileEntry, kw_only=True):
     description: Text | None = None
     temporary: Switch | None = None
     infer_dependencies: Switch | None = None
+    self_scheduled: Switch | None = None
+    non_blocking: Names = None
+    recorded_on: FiguresEntry | None = None
+    symbols: dict[str, Text] | None = None
     model_names: dict[str, Name | list[Name]] | None = None
     data: dict[str, Size | DatumEntry] | None = None
     tasks: list[Any]
 
 
-STEPS = (TaskEntry, DirectiveEntry, LoopStep, RegionStep)
+STEPS = (TaskEntry, DirectiveEntry, OperationEntry, LoopStep, RegionStep)

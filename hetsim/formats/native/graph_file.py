@@ -1,7 +1,7 @@
 """Reading hetsim's own graph files, YAML or JSON."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,19 @@ from hetsim.formats.document.validation import (
 )
 from hetsim.formats.native.graph_entries import (
     ACTIONS,
+    OPERATIONS,
     STEPS,
     DatumEntry,
     DirectiveEntry,
     GraphFile,
     LoopStep,
+    OperationEntry,
     RegionStep,
     TaskEntry,
     read_clauses,
 )
 from hetsim.formats.native.graph_steps import Prototype, StepReader
+from hetsim.formats.native.graph_streams import Issuer
 from hetsim.formats.native.loops import (
     Indices,
     Loop,
@@ -67,6 +70,7 @@ def graph_from(document: Node) -> TaskGraph:
     graph = TaskGraph(settings.get("name", Path(document.file).stem))
     graph.file = document.file
     graph.infer_dependencies = settings.get("infer_dependencies", True)
+    graph.self_scheduled = settings.get("self_scheduled", False)
     graph.model_names = {str(n.key): parse_all(n, fields.NAME) for n in document["model_names"]}
     program = _entries(document["tasks"], 0, in_loop=False)
     size = 0
@@ -77,9 +81,11 @@ def graph_from(document: Node) -> TaskGraph:
             raise entry.node.error(problem, "Use smaller loop counts.")
     for node in document["data"]:
         _declare(graph, node, temporary=settings.get("temporary", False))
-    unroller = _Unroller(graph)
+    unroller = _Unroller(graph, document)
     unroller.emit(program, {})
     unroller.resolve_later_steps()
+    with document["non_blocking"].blamed():
+        unroller.issuer.finish()
     return graph
 
 
@@ -143,6 +149,8 @@ def _kind_of(node: Node) -> type[msgspec.Struct]:
         return TaskEntry
     if "tasks" in keys or "region" in keys:
         return RegionStep
+    if not OPERATIONS.keys().isdisjoint(keys):
+        return OperationEntry
     return TaskEntry if ACTIONS.keys().isdisjoint(keys) else DirectiveEntry
 
 
@@ -169,9 +177,15 @@ class _Unroller:
     In `after`, an id that a loop repeats means its latest step so far, or else its first.
     """
 
-    def __init__(self, graph: TaskGraph) -> None:
+    def __init__(self, graph: TaskGraph, document: Node) -> None:
         self.graph = graph
-        self.reader = StepReader(graph)
+        self.reader = StepReader(graph, document)
+        self.issuer = Issuer(graph, parse_all(document["non_blocking"], fields.NAME))
+        self.read: dict[type, Callable[[Node], Prototype]] = {
+            TaskEntry: self.reader.task,
+            DirectiveEntry: self.reader.directive,
+            OperationEntry: self.reader.operation,
+        }
         self.first: dict[str, tuple[int, _Entry]] = {}
         self.latest: dict[str, int] = {}
         self.ahead: list[tuple[int, str, Node]] = []  # each `after` that names a later step
@@ -210,12 +224,12 @@ class _Unroller:
             node = entry.node
             if entry.varies and indices:
                 node = node.holding(substituted(node.value, indices))
-            read = self.reader.task if entry.kind is TaskEntry else self.reader.directive
-            entry.prototype = read(node)
-        make, name, after = entry.prototype
+            entry.prototype = self.read[entry.kind](node)
+        make, name, after, details = entry.prototype
         step = make()
         step.name, step.line = name, entry.line
         step.after = tuple([self.latest[other] for other in after if other in self.latest])
+        self.issuer.issue(step, details)
         index = self.graph.append(step)
         self.ahead += [(index, other, entry.node) for other in after if other not in self.latest]
         if name:
@@ -231,5 +245,8 @@ class _Unroller:
                 problem = f"`after` names the unknown task '{name}'"
                 raise node["after"].error(problem, suggest(name, self.first))
             step = self.graph.steps[index]
+            if step.stream >= 0:
+                problem = f"a step on a stream cannot wait for '{name}', which is issued after it"
+                raise node["after"].error(problem, f"Move '{name}' up, as CUDA would need.")
             step.after += (self.first[name][0],)
             self.graph.steps[index] = step

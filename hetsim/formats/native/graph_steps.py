@@ -2,19 +2,29 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from hetsim.core.errors import InputError
+from hetsim.core.errors import InputError, warn
+from hetsim.core.gpu_figures import Recording
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import MODE_NAMES, WRITE, Action, Directive, Kernel, Step, Task
 from hetsim.formats.document import fields
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import parse, parse_all, parse_each, scalars
-from hetsim.formats.native.graph_entries import ACCESSES, ACTIONS, DirectiveEntry, KernelEntry
+from hetsim.formats.native.device_entry import read_figures
+from hetsim.formats.native.graph_entries import (
+    ACCESSES,
+    ACTIONS,
+    DirectiveEntry,
+    KernelEntry,
+    OperationEntry,
+)
+from hetsim.formats.native.graph_streams import read_issue
 
 _KERNEL_KEYS = frozenset(field.encode_name for field in msgspec.structs.fields(KernelEntry))
+_ONLY_COPIES = {"memcpy", "source", "staging"}
 _MODES = {name: mode for mode, name in MODE_NAMES.items()}
 
 
@@ -22,11 +32,15 @@ class Prototype(NamedTuple):
     make: Callable[[], Step]  # a loop calls it once for each iteration
     name: str
     after: tuple[str, ...]
+    details: dict[str, Any]  # for the Issuer
 
 
 class StepReader:
-    def __init__(self, graph: TaskGraph) -> None:
+    def __init__(self, graph: TaskGraph, document: Node) -> None:
         self.graph = graph
+        self.symbols = parse_each(document["symbols"], fields.TEXT)
+        has_gpu = document["recorded_on"].value is not None
+        self.recorded_on = read_figures(document["recorded_on"]) if has_gpu else None
         self.kernels: dict[str, Kernel] = {}
         self.matching = cache(graph.matching)  # Cached, since a pattern scans all the data.
 
@@ -43,7 +57,26 @@ class StepReader:
                 raise node["resizes"].error(problem, f"Add '{name}' to `writes`.")
         given = node.value.get("priority") is not None
         priority = parse(node["priority"], fields.INTEGER) if given else 0
-        return _prototype(node, partial(Task, kernel, data, modes, priority))
+        details = {"share": _share(node)} if "share" in node.value else {}
+        return _prototype(node, partial(Task, kernel, data, modes, priority), **details)
+
+    def operation(self, node: Node) -> Prototype:
+        values = scalars(node, OperationEntry)
+        details = {"duration": values.get("time", -1.0)}
+        if "memcpy" in values and "memset" not in values:
+            details |= {"size": values["memcpy"], "staging": values.get("staging", 0.0)}
+            if values.keys().isdisjoint(("source", "device")):
+                problem = "this copy does not say where it goes"
+                raise node.error(
+                    problem, "Give `to: gpu` for an upload, `from: gpu` for a download."
+                )
+        elif not values.get("memset") or "time" not in values or values.keys() & _ONLY_COPIES:
+            problem = "a memset has a `time`, and no `memcpy`, `from` or `staging`"
+            raise node.error(problem, "Write `{memset: true, time: 5 us}`.")
+        action = Action.COPY if "memcpy" in values else Action.MEMSET
+        device, source = values.get("device", ""), values.get("source", "")
+        make = partial(Directive, action, (), device, values.get("asynchronous"), source=source)
+        return _prototype(node, make, **details)
 
     def directive(self, node: Node) -> Prototype:
         key, *others = (key for key in node.value if key in ACTIONS)
@@ -109,6 +142,12 @@ class StepReader:
                 "Give `codelet: NAME`, with `time: {cpu: 5 ms}` unless the platform has its model.",
             )
         values.setdefault("codelet", "task")
+        blocks = values.pop("blocks", 0)
+        if self.recorded_on:
+            symbol = self.symbols.get(values["codelet"], values["codelet"])
+            values["recording"] = Recording(self.recorded_on, symbol, blocks)
+        elif blocks or self.symbols:
+            warn("`blocks` and `symbols` have no effect without `recorded_on`")
         resizes = parse_each(node["resizes"], fields.SIZE)
         return Kernel(
             **values,
@@ -117,10 +156,22 @@ class StepReader:
         )
 
 
-def _prototype(node: Node, make: Callable[[], Step]) -> Prototype:
+def _prototype(node: Node, make: Callable[[], Step], **details: Any) -> Prototype:
     name = "" if node.value.get("id") is None else parse(node["id"], fields.NAME)
     after = parse_all(node["after"], fields.NAME) if "after" in node.value else ()
-    return Prototype(make, name, tuple(dict.fromkeys(after)))
+    return Prototype(make, name, tuple(dict.fromkeys(after)), read_issue(node) | details)
+
+
+def _share(node: Node) -> float:
+    share: float = parse(node["share"], fields.NUMBER)
+    if share > 1:
+        raise node["share"].error(
+            f"a kernel cannot fill {share:g} GPUs", "Give 0 to 1, such as 0.25."
+        )
+    if "stream" not in node.value:
+        problem = "only tasks on a stream share their GPU"
+        raise node["share"].error(problem, "Give this task a `stream`, or remove `share`.")
+    return share
 
 
 def _times(node: Node) -> dict[str, float]:

@@ -9,14 +9,17 @@ from hetsim.formats.document import fields
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT
 from hetsim.formats.document.validation import written
+from hetsim.formats.native.device_entry import figures_entry
 from hetsim.formats.native.graph_entries import (
     ACCESSES,
     ACTIONS,
     CLAUSES,
+    OPERATIONS,
     DatumEntry,
     KernelEntry,
     RegionStep,
 )
+from hetsim.formats.native.graph_streams import DEFAULT_STREAM, issue_entry, time_text
 
 _KEY_OF = {action: key for key, action in reversed(ACTIONS.items())}
 
@@ -26,6 +29,11 @@ def write_graph_file(graph: TaskGraph, path: str | Path) -> None:
     document: dict[str, Any] = {"format": FORMAT, "name": graph.name}
     if not graph.infer_dependencies:
         document["infer_dependencies"] = False
+    if graph.self_scheduled:
+        document["self_scheduled"] = True
+    if DEFAULT_STREAM in graph.streams:  # What that stream waits for is written out in `after`.
+        document["non_blocking"] = [DEFAULT_STREAM]
+    document |= _recordings(graph)
     if graph.model_names:
         document["model_names"] = graph.model_names
     document["data"] = {
@@ -34,6 +42,16 @@ def write_graph_file(graph: TaskGraph, path: str | Path) -> None:
     }
     document["tasks"] = _program(graph)
     write_document(path, document)
+
+
+def _recordings(graph: TaskGraph) -> dict[str, Any]:
+    """A file can name one GPU that its times were recorded on."""
+    recordings = {k.codelet: k.recording for k in graph.steps.kernels if k.recording}
+    gpus = {recording.gpu for recording in recordings.values()}
+    if len(gpus) != 1:
+        return {}
+    symbols = {name: each.symbol for name, each in recordings.items() if each.symbol != name}
+    return {"recorded_on": figures_entry(gpus.pop()), "symbols": symbols}
 
 
 def unique_ids(graph: TaskGraph) -> list[str]:
@@ -64,6 +82,10 @@ def _program(graph: TaskGraph) -> list[dict[str, Any]]:
                 kernels[id(step.kernel)] = _kernel(graph, step.kernel)
             entry |= {"codelet": step.kernel.codelet} | _operands(graph, step)
             entry |= kernels[id(step.kernel)]
+            if step.duration >= 0:
+                entry["time"] = {"gpu": time_text(step.duration)}
+            if step.share != 1:
+                entry["share"] = round(step.share, 9)
             if step.priority:
                 entry["priority"] = step.priority
         elif isinstance(step, Directive) and step.action == Action.ENTER:
@@ -74,7 +96,9 @@ def _program(graph: TaskGraph) -> list[dict[str, Any]]:
             open_lists.pop()
             continue
         elif isinstance(step, Directive):
-            entry |= _directive(graph, step)
+            is_plain = step.action in OPERATIONS.values()
+            entry |= _operation(step) if is_plain else _directive(graph, step)
+        entry |= issue_entry(graph, step)
         if step.after:
             entry["after"] = [ids[other] for other in step.after]
         open_lists[-1].append(entry)
@@ -98,6 +122,20 @@ def _directive(graph: TaskGraph, step: Directive) -> dict[str, Any]:
     return entry
 
 
+def _operation(step: Directive) -> dict[str, Any]:
+    is_copy = step.action == Action.COPY
+    entry: dict[str, Any] = (
+        {"memcpy": fields.SIZE.write(step.size)} if is_copy else {"memset": True}
+    )
+    ends = {"from": step.source, "to": step.device or ("" if step.source or not is_copy else "cpu")}
+    entry |= {key: name for key, name in ends.items() if name}
+    if step.duration >= 0:
+        entry["time"] = time_text(step.duration)
+    if step.staging:
+        entry["staging"] = time_text(step.staging)
+    return entry | ({} if step.asynchronous is None else {"async": step.asynchronous})
+
+
 def _operands(graph: TaskGraph, task: Task) -> dict[str, Any]:
     """Uses `reads` and `writes` where they keep the operands' order, and otherwise `operands`."""
     operands = [(graph.data[d].name, mode) for d, mode in zip(task.data, task.modes, strict=True)]
@@ -116,6 +154,7 @@ def _kernel(graph: TaskGraph, kernel: Kernel) -> dict[str, Any]:
         "time": {key: fields.TIME.write(time) for key, time in kernel.time.items()},
         "recorded_time": {key: fields.TIME.write(t) for key, t in kernel.recorded_time.items()},
         "arguments": kernel.arguments,
+        "blocks": kernel.recording.blocks if kernel.recording else 0,
         "resizes": {graph.data[d].name: fields.SIZE.write(n) for d, n in kernel.resizes.items()},
     }
     return written(kernel, KernelEntry) | {key: part for key, part in containers.items() if part}

@@ -1,14 +1,16 @@
 """The machine that a profile describes: its GPUs, and the rates at which its copies ran."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
+from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Link, Platform
 from hetsim.core.profile import HOST, HostMemory, Profile
 from hetsim.core.replay import RecordedProgram
-from hetsim.formats.document.validation import written
 from hetsim.formats.native.device_entry import gpu_entry, host_entry
-from hetsim.formats.native.platform_file import LinkEntry, platform_around
+from hetsim.formats.native.link_entry import link_entries
+from hetsim.formats.native.platform_file import platform_around
 from hetsim.planning.profiles.copies import recorded_rate, routes_of
 
 
@@ -50,6 +52,17 @@ def machine_of(profile: Profile, program: RecordedProgram) -> Platform:
     )
 
 
+def machine_of_graph(graph: TaskGraph) -> Platform | None:
+    """The GPUs that a converted profile was recorded on, as many as its steps name."""
+    recordings = [kernel.recording for kernel in graph.steps.kernels if kernel.recording]
+    if not recordings:
+        return None
+    names = {kernel.device for kernel in graph.steps.kernels}
+    names |= {name for kind in graph.steps.directive_kinds for name in (kind[1], kind[4])}
+    numbers = [int(found[1]) for name in names if (found := re.fullmatch(r"gpu(\d{1,2})", name))]
+    return platform_around(recordings[0].gpu, max(numbers, default=0) + 1)
+
+
 def machine_entry(machine: Platform) -> dict[str, Any]:
     """The machine as a platform file would give it, so that overrides can change it."""
     return {
@@ -57,5 +70,5 @@ def machine_entry(machine: Platform) -> dict[str, Any]:
         "source": machine.source,
         "cpus": [host_entry(host) for host in machine.hosts],
         "gpus": [gpu_entry(gpu) for gpu in machine.gpus],
-        "links": [written(link, LinkEntry) for link in machine.links],
+        "links": link_entries(machine.links),
     }

@@ -51,9 +51,8 @@ def on_platform(replay: Replay, platform: Platform) -> RecordedProgram:
         before, now = own.bandwidth(recorded_route), given.bandwidth(route)
         gpu = platform.gpus[max(ends)]
         same_gpu = gpu.kind == replay.machine.gpus[max(ends)].kind
-        if same_gpu and not replay.links_are_set and 1 / SAME_LINK < now / before < SAME_LINK:
-            is_measured = recorded_rate(replay.recorded.steps[rows], HostMemory.PINNED) > 0
-            before = now = before if is_measured else now
+        if same_gpu and not replay.links_are_set:
+            before, now = _rates_of_one_link(replay.recorded.steps[rows], before, now)
         size, recorded, pageable = steps["size"][rows], steps["duration"][rows], was_pageable[rows]
         flowing = np.minimum(size / before, recorded)
         fixed = np.minimum(recorded - flowing, np.where(pageable, route.latency, np.inf))
@@ -70,6 +69,17 @@ def on_platform(replay: Replay, platform: Platform) -> RecordedProgram:
     if replay.pinned is None:
         return program
     return _pinned(program, replay) if replay.pinned else _pageable(program)
+
+
+def _rates_of_one_link(copies: Table, before: float, now: float) -> tuple[float, float]:
+    """The recording link's rate and the platform's, made equal if they can be the same link.
+
+    Without pinned copies `before` is only the published rate, which real links fall short of.
+    """
+    if recorded_rate(copies, HostMemory.PINNED):
+        return (before, before) if 1 / SAME_LINK < now / before < SAME_LINK else (before, now)
+    is_plausible = recorded_rate(copies, HostMemory.PAGEABLE) < now < SAME_LINK * before
+    return (now, now) if is_plausible else (before, now)
 
 
 def _nodes(ends: tuple[int, int], platform: Platform) -> tuple[int, int]:

@@ -51,8 +51,10 @@ def graph_of(profile: Profile, program: RecordedProgram, platform: Platform) -> 
     graph.self_scheduled = True
     is_kernel, is_backlog = program.of_kind(Kind.KERNEL), program.of_kind(Kind.BACKLOG)
     kind = np.empty(len(steps), np.int64)
-    tasks, kind[is_kernel] = _tasks(profile, steps[is_kernel], platform)
-    directives, kind[~is_kernel] = _directives(steps[~is_kernel], platform)
+    # A lone GPU goes by `gpu`, so that a graph which is written out suits any platform.
+    gpus = [gpu.name for gpu in platform.gpus] if len(profile.gpus) > 1 else ["gpu"]
+    tasks, kind[is_kernel] = _tasks(profile, steps[is_kernel], gpus)
+    directives, kind[~is_kernel] = _directives(steps[~is_kernel], gpus)
     kind[~is_kernel] += len(tasks)
     kinds = [*tasks, *directives]
     edges = np.unique(program.edges, axis=0)
@@ -75,7 +77,7 @@ def graph_of(profile: Profile, program: RecordedProgram, platform: Platform) -> 
     return graph
 
 
-def _tasks(profile: Profile, kernels: Table, platform: Platform) -> tuple[list[Step], Ints]:
+def _tasks(profile: Profile, kernels: Table, gpus: list[str]) -> tuple[list[Step], Ints]:
     """A task for each class of launches, and each launch's class.
 
     A class is carried to another GPU by one factor, so its launches are alike in what decides
@@ -93,26 +95,28 @@ def _tasks(profile: Profile, kernels: Table, platform: Platform) -> tuple[list[S
         kernel = Kernel(
             codelets[symbol],
             {"gpu": seconds},
-            device=platform.gpus[gpu].name,
+            device=gpus[gpu],
             recording=Recording(profile.gpus[gpu].figures, symbol, int(row["blocks"])),
         )
         tasks.append(Task(kernel, (), ()))
     return tasks, number
 
 
-def _directives(steps: Table, platform: Platform) -> tuple[list[Step], Ints]:
+def _directives(steps: Table, gpus: list[str]) -> tuple[list[Step], Ints]:
     """A directive for each kind of step that is no kernel, and each step's number among them."""
     first, number = _distinct(*(steps[key] for key in ("kind", "source", "device", "memory")))
-    memories = {HOST: "", **{index: gpu.name for index, gpu in enumerate(platform.gpus)}}
+    memories = {HOST: "", **dict(enumerate(gpus))}
     directives: list[Step] = []
     for row in steps[first]:
         kind, device = Kind(row["kind"]), memories[row["device"]]
         if kind is Kind.COPY:
-            step = Directive(Action.COPY, (), device, True, source=memories[row["source"]])
+            step = Directive(Action.COPY, (), device, source=memories[row["source"]])
         elif kind is Kind.MEMSET:
-            step = Directive(Action.MEMSET, (), device, True)
+            step = Directive(Action.MEMSET, (), device)
         else:
-            step = Directive(Action.SYNC, asynchronous=kind < Kind.SYNCHRONISATION)
+            step = Directive(
+                Action.SYNC, asynchronous=None if kind < Kind.SYNCHRONISATION else False
+            )
         step.name = _copy_label(row) if kind is Kind.COPY else kind.label
         directives.append(step)
     return directives, number

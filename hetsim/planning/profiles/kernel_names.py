@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 _LONGEST = 60
+_LONGEST_READ = 2000  # characters of a symbol
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::")
 _FUNCTION = re.compile(r"[^<(]*")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
@@ -14,6 +15,14 @@ _OPERATION = re.compile(
 )
 _WRAPPER = re.compile(r"[AB]UnaryFunctor|BinaryFunctor|ReduceOp|gpu_\w*kernel\w*|\w*Wrapper\w*")
 _CUTLASS = re.compile(r"(cutlass::)?(Kernel\d?|device_kernel)")
+# The libraries' matrix kernels spell out all their tuning. The type and the tile tell them apart.
+_ABBREVIATIONS = (
+    (
+        re.compile(r"^(sm\d+_xmma_\w+?_[bt]?f\d+)\w*?(_[nt]{2})?_[a-z]+_tilesize([\dx]+).*"),
+        r"\1\2_\3",
+    ),
+    (re.compile(r"^(Cijk_\w+?_MT[\dx]+)\w*"), r"\1"),
+)
 
 
 def function_name(symbol: str) -> str:
@@ -29,14 +38,16 @@ def function_name(symbol: str) -> str:
 
 
 def short_name(symbol: str) -> str:
-    name = function_name(symbol) or "unnamed kernel"
-    arguments = _IDENTIFIER.findall(_NOISE.sub("", symbol[:2000]).partition("<")[2])
+    name = function_name(symbol)[:_LONGEST_READ] or "unnamed kernel"
+    arguments = _IDENTIFIER.findall(_NOISE.sub("", symbol[:_LONGEST_READ]).partition("<")[2])
     if _CUTLASS.fullmatch(name):
         name = next((word for word in arguments if "_" in word or "Gemm" in word), name)
     else:
         telling = (w for w in arguments if _OPERATION.fullmatch(w) and not _WRAPPER.fullmatch(w))
         operation = next(telling, "")
         name = f"{name}<{operation}>" if operation else name
+    for pattern, short in _ABBREVIATIONS:
+        name = pattern.sub(short, name)
     return name if len(name) <= _LONGEST else f"{name[: _LONGEST - 1]}…"
 
 
