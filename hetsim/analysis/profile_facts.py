@@ -10,6 +10,7 @@ from hetsim.core.profile import HostMemory, Kind, Table
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.timeline import Floats, Timeline
 from hetsim.core.units import format_size, format_time
+from hetsim.planning.kernel_names import Work, read_name
 from hetsim.planning.profiles.graph import codelets_of
 from hetsim.planning.profiles.rewrites import round_trip_copies
 from hetsim.planning.profiles.streams import groups
@@ -17,6 +18,7 @@ from hetsim.planning.profiles.streams import groups
 _MOST_ROWS = 200
 _LARGE_CORRECTION = 0.1  # of the recorded time
 _NOTABLE = 0.02  # of the run's time
+_LARGE_SHARE = 0.4
 _MOST_SITES = 4
 
 
@@ -80,6 +82,8 @@ def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
         idle=idle_causes(timeline, program.of_kind(Kind.SYNCHRONISATION)),
         findings=(
             *_about_overhead(replay),
+            *_about_pauses(replay),
+            *_about_tensor_cores(replay, kernels, timeline.completion),
             *_about_sites(replay, program, timeline, seconds),
             *_about_migrations(program, seconds),
         ),
@@ -174,6 +178,33 @@ def _about_overhead(replay: Replay) -> Iterator[str]:
             f"Of the {format_time(recorded)} recorded, {format_time(overhead)} is taken for the "
             "profiler's own cost, which is only an estimate. Time the same range without a "
             "profiler, and give that as `unprofiled`: --set workload.unprofiled=TIME."
+        )
+
+
+def _about_pauses(replay: Replay) -> Iterator[str]:
+    pauses = replay.recorded.steps["pause"].sum()
+    if replay.program is not replay.recorded and pauses > _NOTABLE * replay.recorded_time:
+        yield (
+            f"The host stalled for {format_time(pauses)} where it later passes without stopping. "
+            "That is taken for a garbage collection under the profiler, and left out."
+        )
+
+
+def _about_tensor_cores(replay: Replay, kernels: list[KernelCost], total: float) -> Iterator[str]:
+    """This is no what-if, since it changes the results and its gain is not known beforehand."""
+    figures = replay.profile.gpus[0].figures
+    products = [(kernel, read_name(kernel.full_name)) for kernel in kernels]
+    seconds = sum(
+        kernel.seconds
+        for kernel, reading in products
+        if reading.work is Work.MATRIX and reading.dtype == "float32" and not reading.tensor_cores
+    )
+    peak, plain = figures.tensor_rates.get("tfloat32"), figures.flop_rate("float32")
+    if peak and plain and peak > 1.5 * plain and seconds > _LARGE_SHARE * total:
+        yield (
+            f"Matrix products in float32 take {format_time(seconds)} without tensor cores, whose "
+            f"peak is {peak / plain:.1f} times as high with TF32's 10-bit mantissa. If that is "
+            "precise enough, use torch.set_float32_matmul_precision('high'), or CUPY_TF32=1."
         )
 
 

@@ -15,7 +15,7 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
 from hetsim.core.process_grid import GridOption
 from hetsim.core.replay import Replay
-from hetsim.core.scenario import Scenario
+from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.speedups import by_codelet
 from hetsim.formats.bundled import bundled, find
 from hetsim.formats.document.fields import (
@@ -87,13 +87,15 @@ def load_scenario(path_or_name: str | Path, overrides: Mapping[str, Any] | None 
 
 
 def scenario_document(path_or_name: str | Path) -> Node:
-    """A profile stands for the scenario that replays it, on the machine that it describes."""
+    """A profile, or a graph converted from one, stands for the scenario that replays it."""
     path = Path(path_or_name)
     if not is_file(path) and is_profile(trace := bundled("traces").get(str(path_or_name), path)):
         path = trace
     path = find("scenarios", str(path_or_name), path)
     if not is_profile(path):
-        return read_document(path)
+        document = read_document(path)
+        if document["recorded_on"].value is None or document["tasks"].value is None:
+            return document
     return Node({"name": stem(path), "workload": {"trace": f"./{path.name}"}}, str(path))
 
 
@@ -114,6 +116,12 @@ def build_scenario(
         graph = TaskGraph() if replay else load_workload(document["workload"], platform.rank_count)
     scenario = scenario_from(document, platform, graph)
     scenario = replace(scenario, workload=options, overrides=dict(changes))
+    if (replay or graph.self_scheduled) and document["schedulers"].value is None:
+        scenario = replace(scenario, schedulers=(SchedulerChoice("eager", label="replay"),))
+    if (replay or graph.self_scheduled) and document["runtime"].value is not None:
+        warn("`runtime` has no effect on a program that is its own schedule, such as a profile")
+    if graph.streams and not graph.data and document["data"].value is not None:
+        warn("`data` has no effect on copies that name no datum; edit their `staging` and `time`")
     if replay:
         from hetsim.formats.profiles.workload import with_replay
 
@@ -155,16 +163,24 @@ def load_platform(path_or_name: str | Path) -> Platform:
 def platform_document(scenario: Node) -> Node:
     node = scenario["platform"]
     if node.value is None:
-        replay = _replay(scenario["workload"])
-        if replay is None:
-            fix = "Add `platform`: a bundled name such as h100, a file's path, or a mapping."
-            raise scenario.error("the file lacks the key 'platform'", fix)
-        from hetsim.formats.profiles.machine import machine_entry
-
-        return Node(machine_entry(replay.machine), replay.profile.file)
+        return _recording_machine(scenario)
     if isinstance(node.value, dict):
         return node
     return read_document(find("platforms", node.value, node.path(node.value), node.place))
+
+
+def _recording_machine(scenario: Node) -> Node:
+    from hetsim.formats.profiles.machine import machine_entry, machine_of_graph
+
+    workload, machine = scenario["workload"], None
+    if replay := _replay(workload):
+        machine = replay.machine
+    elif workload["trace"].value is not None:
+        machine = machine_of_graph(load_workload(workload))
+    if machine is None:
+        fix = "Add `platform`: a bundled name such as h100, a file's path, or a mapping."
+        raise scenario.error("the file lacks the key 'platform'", fix)
+    return Node(machine_entry(machine), str(workload_path(workload)))
 
 
 def workload_path(workload: Node) -> Path:

@@ -100,7 +100,7 @@ class _Reader:
                 if target == "operators" and "::" not in text and _is_annotation(event):
                     target = "ranges"
                 thread = -1 if target == "overheads" else threads[0, event.tid]
-                name = names[text] if target in ("ranges", "overheads") else -1
+                name = -1 if target == "frames" else names[text]
                 rows[target].append((start, end, thread, name))
             elif category == "cuda_sync":
                 self.waits[int(arguments.correlation)] = arguments

@@ -9,7 +9,7 @@ from typing import Any
 from hetsim.core.errors import HetsimWarning, warn
 from hetsim.core.profile import HostMemory, Kind, Profile
 from hetsim.core.replay import MAX_STREAMS, Replay, Rewrite
-from hetsim.core.scenario import Scenario, SchedulerChoice
+from hetsim.core.scenario import Scenario
 from hetsim.core.units import format_time
 from hetsim.formats.document.node import Node
 from hetsim.formats.profiles.machine import machine_of
@@ -50,14 +50,11 @@ def with_replay(scenario: Scenario, replay: Replay, document: Node) -> Scenario:
     """Completes a scenario that was read from `document` with an empty graph."""
     rules, steps = scenario.data, replay.program.steps
     has_policies = rules.policy or rules.regions or rules.policy_of or rules.pinned_of
-    for key in ("runtime", "estimate_error"):
-        if document[key].value is not None:
-            warn(f"`{key}` has no effect on a profile, which uses no task runtime")
+    if scenario.estimate_error:
+        warn("`estimate_error` has no effect on a profile, which no scheduler decides on")
     if has_policies:
         warn("of `data`, only `pinned` has an effect on a profile; `rewrite` changes its copies")
-    if document["schedulers"].value is None:
-        scenario = replace(scenario, schedulers=(SchedulerChoice("eager", label="replay"),))
-    elif len(scenario.schedulers) > 1:
+    if len(scenario.schedulers) > 1:
         warn("every scheduler gives the same run, since a profile is its own schedule")
     pinned = None if document["data"]["pinned"].value is None else rules.pinned
     if pinned is None:

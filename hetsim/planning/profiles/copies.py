@@ -10,16 +10,13 @@ from hetsim.core.platform import Platform
 from hetsim.core.profile import HOST, HostMemory, Kind, Table
 from hetsim.core.replay import SMALL_COPY, RecordedProgram, Replay
 from hetsim.planning.profiles.calls import Role, roles_of
-from hetsim.planning.profiles.editing import as_markers, latest_where, with_waits
+from hetsim.planning.profiles.cold_caches import warm_after, warm_launch
+from hetsim.planning.profiles.editing import as_markers, with_waits
 from hetsim.planning.profiles.streams import Ints, groups
 
 # A platform with the recorded kind of GPU, and a link within this factor of the recorded rate, is
 # taken for the machine that recorded. Two measurements of one link differed by 12%.
 SAME_LINK: Final = 1.25
-_CACHE_SIZE = 2**23  # bytes
-# After such a copy, launches and the code between them took four to six times as long as usual.
-_WARM_SHARE = 0.25
-_WARM_LAUNCH = 6e-6  # seconds
 _LARGE_COPY = 2**20  # bytes; from this size on, a copy's time shows the link's bandwidth
 
 
@@ -98,7 +95,7 @@ def _scale_within_gpus(steps: Table, machine: Platform, platform: Platform) -> N
 
 def _pinned(program: RecordedProgram, replay: Replay) -> RecordedProgram:
     """Nothing is staged, before, in or after a copy, and an asynchronous upload does not block."""
-    steps, usual = program.steps, min(program.launch_cost, _WARM_LAUNCH)
+    steps, usual = program.steps, warm_launch(program)
     copies = program.of_kind(Kind.COPY) & (steps["memory"] == HostMemory.PAGEABLE)
     waits = program.of_kind(Kind.BLOCKING_COPY) & np.isin(steps["call"], steps["call"][copies])
     in_call = np.maximum(steps["launch_time"][copies] - 2 * usual, 0)
@@ -106,18 +103,7 @@ def _pinned(program: RecordedProgram, replay: Replay) -> RecordedProgram:
     steps["launch_time"][copies] -= in_call
     steps["staging"][copies], steps["memory"][copies] = 0, HostMemory.PINNED
     steps["delay"][copies | waits] = np.minimum(steps["delay"][copies | waits], usual)
-    # Staging a large copy empties the host's caches, which slows the next steps of its thread.
-    staged = latest_where(copies & (steps["size"] >= _CACHE_SIZE), steps["thread"])
-    issued = np.cumsum(steps["kind"] <= Kind.COPY)
-    cold = (staged >= 0) & (issued - issued[staged] <= 1)
-    steps["host_time"][cold] -= (1 - _WARM_SHARE) * (steps["host_time"] - steps["own_work"])[
-        cold
-    ].clip(0)
-    steps["launch_time"][cold] = np.minimum(_WARM_SHARE * steps["launch_time"], steps["host_time"])[
-        cold
-    ]
-    waits_too = cold & program.of_kind(Kind.SYNCHRONISATION)
-    steps["delay"][waits_too] = np.minimum(steps["delay"][waits_too], usual)
+    warm_after(program, copies)
     role = np.append(roles_of(replay.profile), Role.OTHER)[steps["call"]]
     for_upload = np.isin(steps["call"], steps["call"][program.uploads])
     return as_markers(program, waits & for_upload & (role != Role.SYNCHRONOUS_COPY))

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.core.profile import HostMemory, Kind, Profile, Table
+from hetsim.core.profile import SPAN, HostMemory, Kind, Profile, Table, table
 from hetsim.core.replay import RecordedProgram
 from hetsim.planning.profiles.calls import Role, roles_of
 from hetsim.planning.profiles.streams import groups
@@ -33,6 +33,8 @@ _FIRST_LAUNCH = 2e-3
 _FIRST_RANGE = 20  # launches that opening the first annotation costs, and closing it
 GRAPH_LAUNCH: Final = 2.0  # ordinary launches that one launch of a CUDA graph costs; assumed
 _LONG_STRETCH = 500e-6  # seconds with no call and no operator, which dispatching never takes
+_ENOUGH_PASSES = 4
+_LONGEST_PAUSE = 0.025  # seconds; those seen took 3 to 15 ms
 # CUPTI lists these as overhead, but the program would have them without a profiler too.
 _NOT_THE_PROFILER = re.compile(
     "Command Buffer Full|(Module|Function) Loading|^dl(open|close)|JIT|Driver Compiler"
@@ -65,13 +67,15 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         steps["operator_time"][rows] = _covered(operators, periods)
         steps["own_work"][rows] = _own_work([calls[made], operators, profiler], periods)
         stated[rows] = _covered(profiler, periods)
+        pauses = _covered(_first_pass_pauses(operators), periods)
+        steps["pause"][rows] = np.minimum(pauses, steps["own_work"][rows])
         per_call = COST_PER_CALL * intercepted[made]
         estimated[rows] = program.launch_cost * (
             _summed(calls["start"][made], per_call, until)
             + _summed(operators["start"], COST_PER_OPERATOR, until)
             + _summed(frames["start"], COST_PER_FRAME, until)
         )
-    stated += _slow_launches(window, program)
+    stated += _slow_launches(window, program) + steps["pause"]
     if window.is_first and profile.tool == "PyTorch":
         stated += _warming_up(window, program)
     stated = np.minimum(stated, steps["host_time"])
@@ -132,6 +136,24 @@ def _warming_up(window: Window, program: RecordedProgram) -> Floats:
     for thread in window.ends:
         excess[np.flatnonzero(steps["thread"] == thread)[[0, -1]]] += _FIRST_RANGE * cost
     return excess
+
+
+def _first_pass_pauses(operators: Table) -> Table:
+    """Long gaps between two operators, where the program later passes often and never stops.
+
+    Python's collector makes such a pause early in a profile, when it frees the profile before.
+    """
+    reached = np.maximum.accumulate(operators["end"])
+    outer = operators[operators["start"] >= np.append(0, reached[:-1])[: len(operators)]]
+    gaps = table(SPAN, max(len(outer) - 1, 0), start=outer["end"][:-1], end=outer["start"][1:])
+    lengths = gaps["end"] - gaps["start"]
+    places = (outer["name"][:-1].astype(np.int64) << 32) + outer["name"][1:]
+    _, first, place, passes = np.unique(
+        places, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_long = lengths > _LONG_STRETCH
+    is_pause = (np.bincount(place, is_long) == 1) & (passes >= _ENOUGH_PASSES) & is_long[first]
+    return gaps[np.sort(first[is_pause & (lengths[first] < _LONGEST_PAUSE)])]
 
 
 def _summed(times: Floats, costs: Floats | float, until: Floats) -> Floats:

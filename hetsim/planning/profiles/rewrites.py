@@ -9,8 +9,9 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.core.profile import Kind, Table
+from hetsim.core.profile import HostMemory, Kind, Table
 from hetsim.core.replay import SMALL_COPY, RecordedProgram, Rewrite
+from hetsim.planning.profiles.cold_caches import warm_after
 from hetsim.planning.profiles.editing import as_markers, latest_where, pairs, with_waits
 from hetsim.planning.profiles.host_time import GRAPH_LAUNCH
 from hetsim.planning.profiles.round_trips import round_trips
@@ -114,6 +115,8 @@ def _drop_waits(program: RecordedProgram) -> RecordedProgram:
 
 def _keep_resident(program: RecordedProgram) -> RecordedProgram:
     copies = round_trip_copies(program)
+    program = replace(program, steps=program.steps.copy())
+    warm_after(program, copies & (program.steps["memory"] == HostMemory.PAGEABLE))
     return as_markers(program, copies | _waits_for(program, copies))
 
 
