@@ -13,25 +13,51 @@ if TYPE_CHECKING:
     from hetsim.formats.graphs import read_graph, write_graph
     from hetsim.report.figures import figures
     from hetsim.report.run.page import write_report
-    from hetsim.runtime.scheduler import Scheduler
+    from hetsim.scheduling import (
+        Buffer,
+        Entry,
+        Fifo,
+        Memory,
+        Operand,
+        PriorityQueue,
+        Scheduler,
+        SchedulerContext,
+        Task,
+        TaskQueue,
+        Worker,
+    )
     from hetsim.study.api import run
+    from hetsim.study.episode import Decision, Episode, start
     from hetsim.study.saved import load_result, save_result
     from hetsim.study.sweep.api import sweep
 
 __version__ = "0.1.0"
 __all__ = [
+    "Buffer",
+    "Decision",
+    "Entry",
+    "Episode",
+    "Fifo",
     "HetsimError",
     "HetsimWarning",
     "InputError",
+    "Memory",
+    "Operand",
+    "PriorityQueue",
     "Result",
     "Run",
     "Scheduler",
+    "SchedulerContext",
+    "Task",
     "TaskGraph",
+    "TaskQueue",
+    "Worker",
     "figures",
     "load_result",
     "read_graph",
     "run",
     "save_result",
+    "start",
     "sweep",
     "write_graph",
     "write_report",
@@ -45,8 +71,12 @@ _MODULES = {
     "formats.graphs": ("read_graph", "write_graph"),
     "report.figures": ("figures",),
     "report.run.page": ("write_report",),
-    "runtime.scheduler": ("Scheduler",),
+    "scheduling": (
+        *("Scheduler", "SchedulerContext", "Task", "Worker", "Operand", "Memory", "Buffer"),
+        *("TaskQueue", "PriorityQueue", "Fifo", "Entry"),
+    ),
     "study.api": ("run",),
+    "study.episode": ("Decision", "Episode", "start"),
     "study.saved": ("load_result", "save_result"),
     "study.sweep.api": ("sweep",),
 }

@@ -16,7 +16,7 @@ from hetsim.runtime import log
 from hetsim.runtime.data.manager import Access
 from hetsim.runtime.machine import Thread
 from hetsim.runtime.scheduler import Scheduler, SchedulerContext
-from hetsim.runtime.tasks import READY, Task, Worker
+from hetsim.runtime.tasks import PUSHED, READY, Task, Worker
 
 _PROGRESS_EVERY: Final = 4096
 _ENDED: Final = -1
@@ -147,10 +147,10 @@ class Dispatcher:
         return self._submitters[thread]
 
     def start(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
+        self.scheduler = self._context._policy = scheduler
         # A user's policy may hold a task and meet it again after it has ended. A built-in one
         # never does, which saves the memory of an object for each task.
-        self._forgets = type(scheduler).__module__.startswith("hetsim.")
+        self._forgets = type(scheduler).__module__.startswith("hetsim.schedulers.")
         for submitter in self._submitters.values():
             submitter.wake()
 
@@ -195,6 +195,7 @@ class Dispatcher:
             self.unscheduled.begin(task)
             return
         if action == TASK:
+            task._state = PUSHED
             task.released_by = by.owner
             if task._cost.sole_node >= 0:
                 self.data.prefetch(access, task._cost.sole_node)
@@ -232,6 +233,7 @@ class Dispatcher:
         if self.released == self._submitted:
             self._submitter_of(self.barrier).wake()
         if self.released == self.plan.step_count:
+            self._tasks.all_ended = True
             self.data.gather_results()
         if self.released % _PROGRESS_EVERY == 0 and self.progress is not None:
             self.progress(self.released, self.plan.step_count)

@@ -11,9 +11,9 @@ from hetsim.runtime.data.manager import DataManager
 from hetsim.runtime.dispatcher import Dispatcher
 from hetsim.runtime.machine import Machine
 from hetsim.runtime.recording import record
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
+from hetsim.runtime.scheduler import PolicyError, Scheduler, SchedulerContext
 from hetsim.runtime.streams import StreamDriver
-from hetsim.runtime.tasks import READY, WAITING
+from hetsim.runtime.tasks import PUSHED, WAITING
 from hetsim.runtime.worker import HostDriver, WorkerThread
 
 
@@ -39,7 +39,11 @@ class Execution:
             HostDriver(self._dispatcher)
         for worker in self._context.workers:
             WorkerThread(self._dispatcher, worker)
-        self._dispatcher.start(make_scheduler(self._context))
+        scheduler = make_scheduler(self._context)
+        # Listing the candidates is slow, so only a policy that wants the choice is asked.
+        if type(scheduler).choose_eviction is not Scheduler.choose_eviction:
+            self.data.delegate_eviction(self._context._choose_eviction)
+        self._dispatcher.start(scheduler)
 
     def timeline(self, label: str) -> Timeline:
         dispatcher, exact = self._dispatcher, self.machine.exact_durations
@@ -68,10 +72,11 @@ class Execution:
                     "resident.",
                 )
         waits = [f"'{task.name}' waits for its data" for task in stuck[:4]]
-        if withheld := [task.name for task in unfinished if task._state == READY]:
+        if withheld := [task.name for task in unfinished if task._state == PUSHED]:
             waits.append(f"scheduler '{scheduler}' gives no worker the ready {listing(withheld)}")
         for task in [task for task in unfinished if task._state == WAITING][:3]:
             earlier = [other for other in task.waits_for if not dispatcher.has_ended(other.index)]
             names = listing(f"'{other.name}'" for other in earlier)
             waits.append(f"'{task.name}' waits for {names or 'the program to submit it'}")
-        return RunError(f"deadlock, with {len(left)} steps left: {'; '.join(waits)}")
+        problem = f"deadlock, with {len(left)} steps left: {'; '.join(waits)}"
+        return PolicyError("pop", problem) if withheld and not stuck else RunError(problem)

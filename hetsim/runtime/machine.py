@@ -17,6 +17,10 @@ class Activity:
     def time_is_up(self) -> None:
         raise NotImplementedError
 
+    def is_needed(self) -> bool:
+        """A real machine that has nothing else to do waits for it only while this holds."""
+        return True
+
 
 class Thread:
     """A serial activity on the host: the program, a worker, or a mover of data."""
@@ -99,6 +103,17 @@ class Machine:
 
     def run(self) -> None:
         """Returns when every thread is asleep and no kernel or copy is left."""
+        raise NotImplementedError
+
+    def under_way(self) -> int:
+        """How many kernels, copies and timers have yet to end."""
+        raise NotImplementedError
+
+    def pause(self, wanted: bool) -> None:
+        """While a pause is wanted, `run` returns as soon as nothing more happens at this instant.
+
+        The next call of `run` goes on from there. Only simulated time can stand still.
+        """
         raise NotImplementedError
 
     def resume(self, thread: Thread) -> None:

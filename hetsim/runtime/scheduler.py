@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+from heapq import heappop, heappush
+from math import inf
 from random import Random
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from mypy_extensions import mypyc_attr
 
+from hetsim.core.errors import RunError
 from hetsim.core.program import TASK
 from hetsim.planning.plan import Plan
-from hetsim.runtime.data.manager import DataManager
-from hetsim.runtime.machine import Machine
-from hetsim.runtime.tasks import READY, Task, TaskTable, Worker
+from hetsim.runtime.data.manager import Buffer, DataManager
+from hetsim.runtime.machine import Activity, Machine
+from hetsim.runtime.tasks import PUSHED, Task, TaskTable, Worker
+
+# A policy that is woken this often in a row while the run stands still would go on for ever.
+_MOST_FRUITLESS_ALARMS: Final = 100_000
+
+
+class PolicyError(RunError):
+    """A scheduler has broken a rule of one of its hooks."""
+
+    def __init__(self, hook: str, problem: str) -> None:
+        super().__init__(hook, problem)
+        self.hook = hook
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
 
 
 class Memory(NamedTuple):
@@ -38,6 +56,8 @@ class SchedulerContext:
         self._machine = machine
         self._data = data
         self._table = TaskTable(plan, data)
+        self._policy: Scheduler | None = None  # set once it has been built
+        self._alarm = _Alarm(self)
         self._owed = 0.0  # seconds that the scheduler's work in the current push or pop takes
         self._placement_overhead = plan.parameters.placement_overhead
         self._candidate_overhead = plan.parameters.candidate_overhead
@@ -73,6 +93,14 @@ class SchedulerContext:
         """Seconds to bring the inputs that are neither in the worker's memory nor on their way."""
         return self._data.predicted_transfer(task._access, worker.node)
 
+    def predicted_free(self, worker: Worker) -> float:
+        """When the kernels of the tasks that a worker holds should have ended; now, if none."""
+        free = self.now
+        for task in worker.tasks:
+            start = worker.running_since if task is worker.running else free
+            free = max(free, start + task.predicted_time(worker))
+        return free
+
     def predicted_copy(self, size: int, source: int, destination: int) -> float:
         """Seconds to copy this many bytes between two nodes."""
         return self._plan.copy_estimates.seconds(source, destination, size)
@@ -89,12 +117,65 @@ class SchedulerContext:
 
     def prefetch(self, task: Task, worker: Worker) -> None:
         """Starts bringing a ready task's inputs to a worker. Only a task's first call counts."""
-        if task._state == READY:
+        if task._state == PUSHED:
             self._data.prefetch(task._access, worker.node)
 
     def send(self, datum: int, task: Task, worker: Worker) -> None:
         """Starts bringing one input of a task that may not be ready yet, if there is room."""
         self._data.send(datum, task._access, worker.node)
+
+    def wake_at(self, time: float) -> None:
+        """Has the policy's `woken` called at that time, unless the program has ended by then."""
+        if not -inf < time < inf:
+            raise ValueError(f"a scheduler cannot be woken at {time} s")
+        self._alarm.add(max(time, self.now))
+
+    def _choose_eviction(self, node: int, buffers: list[Buffer]) -> int:
+        """The datum whose buffer the policy gives up, or -1 if it leaves that to the runtime."""
+        assert self._policy is not None
+        memory = self.memories()[node]
+        chosen = self._policy.choose_eviction(memory, list(buffers))
+        if chosen is None:
+            return -1
+        if chosen not in buffers:
+            problem = f"it chose to evict {chosen!r} from {memory.name}, which was not offered"
+            raise PolicyError("choose_eviction", problem)
+        return chosen.datum
+
+
+class _Alarm(Activity):
+    """Wakes a policy at the times that it has asked for."""
+
+    def __init__(self, context: SchedulerContext) -> None:
+        self._context = context
+        self._pending: set[float] = set()
+        self._times: list[float] = []  # the same times, as a heap
+        self._last_rang = -1.0
+        self._last_start = -1.0
+        self._fruitless = 0
+
+    def add(self, time: float) -> None:
+        if time not in self._pending:
+            self._pending.add(time)
+            heappush(self._times, time)
+            self._context._machine.call_at(time, self)
+
+    def is_needed(self) -> bool:
+        return not self._context._table.all_ended
+
+    def time_is_up(self) -> None:
+        context = self._context
+        self._pending.remove(heappop(self._times))
+        if context._policy is None or not self.is_needed():
+            return
+        last_start = max([worker.running_since for worker in context.workers])
+        is_busy = context.now > self._last_rang and context._machine.under_way() > len(self._times)
+        self._fruitless = 0 if is_busy or last_start > self._last_start else self._fruitless + 1
+        self._last_rang, self._last_start = context.now, last_start
+        if self._fruitless > _MOST_FRUITLESS_ALARMS:
+            problem = f"it was woken {_MOST_FRUITLESS_ALARMS:,} times while nothing happened"
+            raise PolicyError("woken", problem)
+        context._policy.woken()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -129,3 +210,12 @@ class Scheduler:
 
     def task_ended(self, task: Task, worker: Worker) -> None:
         """Is called before the task's successors are pushed."""
+
+    def woken(self) -> None:
+        """A time that was given to `context.wake_at` has come."""
+        for worker in self.workers:
+            worker.call()
+
+    def choose_eviction(self, memory: Memory, buffers: list[Buffer]) -> Buffer | None:
+        """Which of these, the least recently used first, leaves a full GPU. None is the default."""
+        return None

@@ -17,7 +17,9 @@ from hetsim.runtime.machine import Thread
 # The states of a task. docs/architecture.md has a table of them.
 WAITING: Final = 0
 READY: Final = 1
-TAKEN: Final = 2
+PUSHED: Final = 2  # the scheduler has been given it
+TAKEN: Final = 3
+ENDED: Final = 4
 
 
 class Worker:
@@ -29,10 +31,21 @@ class Worker:
         self.node = node  # the number of its memory
         self.is_gpu = is_gpu
         self.idle = True  # it has room for a task, found none, and has not been called since
+        self.running: Task | None = None  # the task whose kernel it is running
+        self.running_since = 0.0
         self._thread: Thread | None = None
+        self._held_tasks: Callable[[], list[Task]] = list
         self._races = races
         self._backoff = 0.0  # how often it looks for a task
         self._pause = 0.0  # how long it is until it next looks
+
+    def __repr__(self) -> str:
+        return f"<Worker {self.name}>"
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Those that it has taken and not finished, oldest first. A GPU holds several."""
+        return self._held_tasks()
 
     def call(self) -> None:
         """Tells an idle worker that the scheduler may have a task for it."""
@@ -89,6 +102,11 @@ class Task:
         return self._table._plan.name(self.index)
 
     @property
+    def state(self) -> str:
+        """One of waiting, ready (it has been pushed), taken and ended."""
+        return ("waiting", "waiting", "ready", "taken", "ended")[self._state]
+
+    @property
     def is_task(self) -> bool:
         """Whether the scheduler places it. A kernel on a stream is not placed by anyone."""
         return self._table._plan.is_scheduled(self.index)
@@ -131,6 +149,7 @@ class TaskTable:
     def __init__(self, plan: Plan, data: DataManager) -> None:
         self._plan = plan
         self._data = data
+        self.all_ended = False
         self._tasks = vec[Task | None]([None] * plan.step_count)
         self._resizes: dict[int, list[tuple[int, int]]] = {}
         for step, datum, size in plan.program.resizes:

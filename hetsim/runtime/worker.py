@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from hetsim.core.errors import RunError
 from hetsim.planning.plan import LATE_OPERANDS
 from hetsim.runtime import log
 from hetsim.runtime.data.manager import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.dispatcher import Dispatcher, Releaser
 from hetsim.runtime.machine import Launch, Thread
-from hetsim.runtime.tasks import READY, TAKEN, Task, Worker
+from hetsim.runtime.scheduler import PolicyError
+from hetsim.runtime.tasks import ENDED, PUSHED, TAKEN, Task, Worker
 
 # The phases of one turn of a worker's loop.
 _PREPARE: Final = 0  # see whether the task in hand has its operands
@@ -60,6 +60,7 @@ class WorkerThread(Releaser):
         self._launched = 0
         self._copying_out = False
         worker._thread = self
+        worker._held_tasks = self._held_tasks
         worker._backoff = 0.0 if is_gpu else parameters.idle_backoff
 
     def advance(self) -> float:
@@ -84,6 +85,36 @@ class WorkerThread(Releaser):
             else:
                 cost = self._take()
         return cost
+
+    def await_answer(self) -> bool:
+        """Makes it sleep after the current `pop`. Returns whether it would have looked around."""
+        was_alerted = self.alerted
+        self.alerted = was_alerted and self._oldest is not None and self._oldest.has_ended
+        return was_alerted
+
+    def awaits_task(self) -> bool:
+        """Whether its last act was to ask the scheduler for a task, in vain."""
+        return self.asleep and self._phase == _PREPARE and self._worker.idle
+
+    def ask_again(self) -> None:
+        """Repeats that request at no cost, as if the scheduler had only now answered it."""
+        self._phase = _TAKE
+        self.wake()
+        self.alerted = False
+
+    def _held_tasks(self) -> list[Task]:
+        tasks = []
+        job = self._oldest
+        while job is not None:
+            tasks.append(job.task)
+            job = job.following
+        return tasks if self._fetching is None else [*tasks, self._fetching.task]
+
+    def _start(self, task: Task) -> None:
+        worker = self._worker
+        worker.running = task
+        worker.running_since = self.machine.now
+        self.dispatcher.scheduler.task_started(task, worker)
 
     def _blocks(self, job: Job) -> bool:
         return self._always_blocks or job.cost.blocking
@@ -116,7 +147,7 @@ class WorkerThread(Releaser):
         self._fetching = None
         if self._newest is None:
             self._oldest = job
-            self.dispatcher.scheduler.task_started(job.task, self._worker)
+            self._start(job.task)
         else:
             self._newest.following = job
         self._newest = job
@@ -154,11 +185,12 @@ class WorkerThread(Releaser):
         worker._pause = worker._backoff
         self._record(job)
         self._data.release(job.access, job.node)
-        scheduler = self.dispatcher.scheduler
-        scheduler.task_ended(job.task, worker)
+        job.task._state = ENDED
+        worker.running = None
+        self.dispatcher.scheduler.task_ended(job.task, worker)
         self.dispatcher.release(job.step, self)
         if following is not None:
-            scheduler.task_started(following.task, worker)
+            self._start(following.task)
             self.alerted = self.alerted or following.has_ended
         elif self._fetching is not None:
             self.alerted = True  # that job may have been waiting for the pipeline to drain
@@ -202,10 +234,14 @@ class WorkerThread(Releaser):
         return 0.0 if self.alerted else self.sleep()
 
     def _accept(self, task: Task) -> None:
-        worker, dispatcher, step = self._worker, self.dispatcher, task.index
-        if task._state != READY or not task.can_run_on(worker):
-            why = "it cannot run there" if task._state == READY else "it is not ready"
-            raise RunError(f"the scheduler gave task '{task.name}' to {worker.name}, but {why}")
+        worker, dispatcher = self._worker, self.dispatcher
+        if not isinstance(task, Task):
+            raise PolicyError("pop", f"it gave {worker.name} {task!r}, which is not a task")
+        is_given = task._state == PUSHED and task._table is dispatcher._tasks
+        if not is_given or not task.can_run_on(worker):
+            why = "cannot run there" if is_given else self._why_not_given(task)
+            raise PolicyError("pop", f"it gave task '{task.name}' to {worker.name}, but that {why}")
+        step = task.index
         task._state = TAKEN
         dispatcher.log.worker[step] = worker.index
         dispatcher.log.mark(step, log.TAKEN, self.machine.now)
@@ -215,6 +251,13 @@ class WorkerThread(Releaser):
         self._data.fetch(job.access, job.node, late=False)
         if job.cost.argument_size and worker.is_gpu:
             self._data.fetch_arguments(job.access, job.node, job.cost.argument_size)
+
+    def _why_not_given(self, task: Task) -> str:
+        if task._table is not self.dispatcher._tasks:
+            return "belongs to another run"
+        if task._state >= TAKEN and task.is_task:
+            return "has been given to a worker already"
+        return "is not ready: the scheduler has not been given it"
 
 
 class HostDriver(Releaser):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.scenario import SchedulerChoice
+from hetsim.core.tracebacks import users_line
 from hetsim.scheduling import Scheduler, SchedulerContext
 
 ENTRY_POINTS = "hetsim.schedulers"
@@ -62,8 +63,9 @@ def _load(choice: SchedulerChoice) -> object:
     where, _, class_name = target.rpartition(":")
     try:
         module = _import_file(Path(where)) if where.endswith(".py") else import_module(where)
-    except Exception as error:  # whatever the user's module raises
-        problem = f"scheduler '{name}' cannot be loaded: {type(error).__name__}: {error}"
+    except (Exception, SystemExit) as error:  # whatever the user's module raises
+        line = f" at {place}" if (place := users_line(error)) else ""
+        problem = f"scheduler '{name}' cannot be loaded{line}: {type(error).__name__}: {error}"
         raise InputError(problem, choice.place) from error
     return getattr(module, class_name, None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from heapq import heappush
-from typing import Any
+from typing import Any, Final
 
 import simpy
 from simpy.events import NORMAL
@@ -11,6 +11,9 @@ from simpy.events import NORMAL
 from hetsim.core.errors import RunError
 from hetsim.planning.plan import NEVER
 from hetsim.runtime.machine import Activity, Machine, Thread
+
+# Sums that agree on paper differ in their last bits. Times this close are one instant.
+_SAME_INSTANT: Final = 1 + 1e-12
 
 
 class Timer:
@@ -56,6 +59,7 @@ class Clock(Machine):
         self._next_wait_ends = NEVER
         self._single_host_thread = single_host_thread
         self._host_busy = False
+        self._pausing = False
         self._first_runnable: Thread | None = None
         self._last_runnable: Thread | None = None
         self._first_waiting: Thread | None = None
@@ -63,8 +67,19 @@ class Clock(Machine):
 
     def run(self) -> None:
         self._run_threads()
-        while self._end_next_wait():
+        while not (self._pausing and self._instant_is_over()) and self._end_next_wait():
             self._run_threads()
+
+    def under_way(self) -> int:
+        return len(self._events)
+
+    def pause(self, wanted: bool) -> None:
+        self._pausing = wanted
+
+    def _instant_is_over(self) -> bool:
+        thread = self._first_waiting
+        next_due = self._event_due if thread is None else min(self._event_due, thread.due)
+        return next_due > self.now * _SAME_INSTANT
 
     def resume(self, thread: Thread) -> None:
         if self._last_runnable is None:
@@ -157,7 +172,8 @@ class Clock(Machine):
             cost = thread.advance()
             while cost > 0:
                 until = self.now + cost * self.host_slowness
-                if self._first_runnable is not None or not until < self._next_wait_ends:
+                is_alone = self._first_runnable is None and not self._pausing
+                if not (is_alone and until < self._next_wait_ends):
                     self._hold(thread, until)
                     break
                 self.now = until  # nothing else can happen before then, so there is no need to wait

@@ -44,6 +44,7 @@ class SimulatedMachine(Clock):
         random = Random(f"noise {plan.seed}")
         draws = range(plan.step_count if plan.scenario.noise else 0)
         self._luck = vec[float]([random.random() for _ in draws])
+        self._sigma = 0.0 if plan.scenario.noise is True else float(plan.scenario.noise)
         self._contention = self._contention_of(plan)
         self._details = plan.program.details
         has_streams = len(self._details.stream.values) > 0
@@ -101,11 +102,11 @@ class SimulatedMachine(Clock):
         self._streams.enqueue(copy)
 
     def _noise(self, launch: Launch) -> float:
-        """A factor whose mean is 1: a sample of the model's, or log-normal where it kept none."""
+        """A factor whose mean is 1: log-normal, or one of the samples that the model kept."""
         estimate = launch.cost.estimates[launch.node]
         assert estimate is not None
         luck = self._luck[launch.step]
-        if estimate.noise:
+        if estimate.noise and not self._sigma:
             return estimate.noise[int(luck * len(estimate.noise))]
-        sigma = math.sqrt(math.log1p(estimate.relative_deviation**2))
+        sigma = self._sigma or math.sqrt(math.log1p(estimate.relative_deviation**2))
         return math.exp(sigma * NormalDist().inv_cdf(max(luck, 1e-12)) - sigma * sigma / 2)

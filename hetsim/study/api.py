@@ -7,6 +7,7 @@ from typing import Any
 
 from hetsim.analysis.result import Result
 from hetsim.core.graph import TaskGraph
+from hetsim.core.scenario import Scenario
 from hetsim.formats.document.node import Node
 from hetsim.formats.loading import build_scenario, scenario_document
 from hetsim.study.run import noting_warnings, run_scenario
@@ -24,18 +25,25 @@ def run(
     `overrides` replace values by dotted keys, such as `workload.tile` or `use.gpus`.
     In either mapping, `workload` may be a TaskGraph and a scheduler may be a class.
     """
+    notes: list[str] = []
+    with noting_warnings(notes):
+        loaded = python_scenario(scenario, overrides)
+    result = run_scenario(loaded, what_if=what_if)
+    return replace(result, warnings=(*notes, *result.warnings))
+
+
+def python_scenario(
+    scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None
+) -> Scenario:
     objects = _Objects()
     if isinstance(scenario, Mapping):
         document = Node(objects.as_written(scenario), "scenario")
     else:
         document = scenario_document(scenario)
     changes = objects.as_written(overrides or {})
-    notes: list[str] = []
-    with noting_warnings(notes):
-        loaded = build_scenario(document, changes, objects.graph)
+    loaded = build_scenario(document, changes, objects.graph)
     choices = [replace(c, policy=objects.classes.get(c.name)) for c in loaded.schedulers]
-    result = run_scenario(replace(loaded, schedulers=tuple(choices)), what_if=what_if)
-    return replace(result, warnings=(*notes, *result.warnings))
+    return replace(loaded, schedulers=tuple(choices))
 
 
 class _Objects:

@@ -1,20 +1,19 @@
 """One scenario under one scheduler, on the simulated machine or on any other."""
 
 import gc
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from hetsim.core.errors import HetsimError, RunError
+from hetsim.core.errors import listing, warn
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
-from hetsim.planning.plan import Plan
+from hetsim.planning.plan import Cost, Plan
 from hetsim.planning.planner import make_plan
 from hetsim.runtime.execution import Execution
 from hetsim.runtime.machine import Machine
 from hetsim.schedulers import find_scheduler, with_options
 from hetsim.simulation.machine import SimulatedMachine
+from hetsim.study.blame import blaming
 
 Progress = Callable[[int, int], None]
 
@@ -22,7 +21,7 @@ Progress = Callable[[int, int], None]
 def simulate(
     scenario: Scenario, scheduler: SchedulerChoice, progress: Progress | None = None
 ) -> Timeline:
-    return run_on(SimulatedMachine, scenario, scheduler, progress)
+    return run_on(simulated_machine, scenario, scheduler, progress)
 
 
 def run_on(
@@ -36,16 +35,26 @@ def run_on(
     label = scheduler.label or (scheduler.name if ":" in scheduler.name else scheduler.name.lower())
     with _collector_paused():
         plan = make_plan(scenario, fastest_implementations=policy.picks_implementation())
-        try:
+        with blaming(policy, label):
             execution = Execution(plan, make_machine(plan), build, progress)
             execution.machine.run()
             return execution.timeline(label)
-        except HetsimError:
-            raise
-        except Exception as error:
-            if policy.__module__.startswith("hetsim."):
-                raise
-            raise RunError(f"scheduler '{label}' failed{_user_frame(error)}: {error!r}") from error
+
+
+def simulated_machine(plan: Plan) -> SimulatedMachine:
+    # Repeats have a warning of their own.
+    if plan.scenario.noise is True and plan.scenario.repeats <= 1:
+        steady = dict.fromkeys(cost.kernel.codelet for cost in plan.costs if not _varies(cost))
+        if steady:
+            warn(
+                f"`noise: true` has no effect on {listing(steady)}: their times have no measured "
+                "spread to draw from. `noise: 0.1` spreads every duration by about 10%."
+            )
+    return SimulatedMachine(plan)
+
+
+def _varies(cost: Cost) -> bool:
+    return any(each.noise or each.relative_deviation for each in cost.estimates if each)
 
 
 def check(scenario: Scenario) -> None:
@@ -66,15 +75,3 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _user_frame(error: Exception) -> str:
-    """The innermost line of the traceback that lies outside hetsim's own package."""
-    package = Path(__file__).resolve().parents[1]
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = Path(frame.filename)
-        # A compiled module names its source from the package down, and not by a real path.
-        is_compiled = file.parts[0] == package.name and not file.exists()
-        if not is_compiled and not file.resolve().is_relative_to(package):
-            return f" at {frame.filename}:{frame.lineno}"
-    return ""

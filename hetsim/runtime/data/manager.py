@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from librt.vecs import append
@@ -13,13 +14,13 @@ from hetsim.runtime.data import directives
 from hetsim.runtime.data.channels import DriverQueues
 from hetsim.runtime.data.coherence import DEMAND, PAGE_FAULT, Coherence
 from hetsim.runtime.data.copy_engine import NOTHING_TO_DO, CopyEngine
-from hetsim.runtime.data.memory import GpuMemory
+from hetsim.runtime.data.memory import Buffer, GpuMemory
 from hetsim.runtime.data.prefetch import Prefetcher
 from hetsim.runtime.data.replicas import DEMANDED, Access, Handle, Replica, Request
 from hetsim.runtime.log import BufferLog
 from hetsim.runtime.machine import Copy, Machine, Thread
 
-__all__ = ["NOTHING_TO_DO", "Access", "CopyEngine", "DataManager"]
+__all__ = ["NOTHING_TO_DO", "Access", "Buffer", "CopyEngine", "DataManager"]
 
 _KERNEL_COPY: Final = int(Cause.KERNEL_COPY)
 _ARGUMENT: Final = int(Cause.ARGUMENT)
@@ -183,6 +184,11 @@ class DataManager:
 
     def send(self, datum: int, access: Access, node: int) -> None:
         self._prefetcher.send(self._handles[datum], access, node)
+
+    def delegate_eviction(self, choose: Callable[[int, list[Buffer]], int]) -> None:
+        for memory in self._coherence.memories:
+            if memory is not None:
+                memory.delegate_eviction(choose)
 
     def predicted_transfer(self, access: Access, node: int) -> float:
         """Seconds to bring the inputs that are neither on a node nor on their way there."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from heapq import heappop, heappush
-from typing import Final
+from typing import Final, NamedTuple
 
 from librt.vecs import vec
 
@@ -23,6 +24,16 @@ _DATUM_BITS: Final = MAX_DATA.bit_length()
 _DATUM_MASK: Final = (1 << _DATUM_BITS) - 1
 
 
+class Buffer(NamedTuple):
+    """A buffer that can be evicted, as a scheduler sees it."""
+
+    datum: int
+    name: str
+    size: int  # bytes
+    needs_write_back: bool  # no other memory has the value
+    prefetched: bool  # it is being kept for a task that has not started
+
+
 class GpuMemory:
     """Evicts the least recently used buffer, without ever scanning them all.
 
@@ -38,6 +49,7 @@ class GpuMemory:
         self.capacity = plan.nodes[node].capacity
         self.used = 0
         self.starved = False  # the driver waits for a buffer to become evictable
+        self._data = plan.data
         self._handles = handles
         self._driver = driver
         self._log = log
@@ -52,6 +64,13 @@ class GpuMemory:
         self._clock = 0
         self._has_filled = False
         self._heaps: list[list[int]] = [[] for _ in range(_DIRTY + 1)]
+        self._choose: Callable[[int, list[Buffer]], int] | None = None
+        self._resident: dict[int, Replica] = {}  # by datum; kept only where there is a `_choose`
+
+    def delegate_eviction(self, choose: Callable[[int, list[Buffer]], int]) -> None:
+        """`choose` gets the node and the candidates, and returns a datum, or -1 for the default."""
+        self._choose = choose
+        self._resident = {replica.handle.index: replica for replica in self.buffers()}
 
     def buffers(self) -> list[Replica]:
         replicas = [handle.find(self.node) for handle in self._handles]
@@ -68,6 +87,8 @@ class GpuMemory:
         self.used += charged_size(size, self._slab_size)
         self._buffer_count += 1
         replica.allocated = True
+        if self._choose is not None:
+            self._resident[handle.index] = replica
         self.touch(replica)
         machine.allocate(handle.index, self.node)
         self._log.add(machine.now, self.node, handle.index, size)
@@ -82,6 +103,8 @@ class GpuMemory:
         self._buffer_count -= 1
         self._mark_clean(replica)
         replica.allocated = False
+        if self._choose is not None:
+            del self._resident[handle.index]
         replica.set_valid(False)
         machine.free(handle.index, self.node)
         self._log.add(machine.now, self.node, handle.index, -handle.allocation)
@@ -149,7 +172,22 @@ class GpuMemory:
         else:
             first, second = _older(shared, sole), _older(shared_prefetched, sole_prefetched)
         self.starved = first is None and second is None
-        return second if first is None else first
+        default = second if first is None else first
+        if self._choose is None or default is None:
+            return default
+        datum = self._choose(self.node, self._candidates(demanded))
+        return default if datum < 0 else self._resident[datum]
+
+    def _candidates(self, demanded: bool) -> list[Buffer]:
+        by_age = sorted([(each.last_use, datum) for datum, each in self._resident.items()])
+        found = []
+        for _, datum in by_age:
+            replica = self._resident[datum]
+            prefetched = replica.prefetched_for > 0
+            if replica.pins == 0 and (demanded or not prefetched):
+                name, size = self._data[datum].name, replica.handle.allocation
+                found.append(Buffer(datum, name, size, replica.is_sole(), prefetched))
+        return found
 
     def _is_short_of_clean(self, share: float) -> bool:
         """Whether fewer buffers are clean than this share of them all, rounded down."""
