@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hetsim.analysis.result import Result, Run
     from hetsim.core.errors import HetsimError, HetsimWarning, InputError
     from hetsim.core.graph import TaskGraph
+    from hetsim.formats.dask_recorder import record_dask
     from hetsim.formats.graphs import read_graph, write_graph
     from hetsim.report.figures import figures
     from hetsim.report.run.page import write_report
@@ -55,6 +56,7 @@ __all__ = [
     "figures",
     "load_result",
     "read_graph",
+    "record_dask",
     "run",
     "save_result",
     "start",
@@ -68,6 +70,7 @@ _MODULES = {
     "analysis.result": ("Result", "Run"),
     "core.errors": ("HetsimError", "HetsimWarning", "InputError"),
     "core.graph": ("TaskGraph",),
+    "formats.dask_recorder": ("record_dask",),
     "formats.graphs": ("read_graph", "write_graph"),
     "report.figures": ("figures",),
     "report.run.page": ("write_report",),
