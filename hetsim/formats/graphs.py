@@ -19,6 +19,18 @@ _OPENINGS = {
     "STG": re.compile(r"\d+[ \t\d]*(#.*)?([\r\n]|$)"),
     "StarPU": re.compile(r"(?:[A-Z%]\w*:.*\n){0,40}?(JobId|Control):"),
 }
+_TASKS_REC = "Give the tasks.rec beside it."
+# Files that users take for graphs: how each opens, what it is, and what to give instead.
+_LOOKALIKES = [
+    (re.compile(r"Handle(: *\w+\n|,)HomeNode"), "StarPU's list of data", _TASKS_REC),
+    (re.compile(r"Src: *\d+\nDst:"), "StarPU's list of MPI messages", _TASKS_REC),
+    (re.compile(r"%EventDef"), "a Paje trace", "Give the tasks.rec that `starpu_fxt_tool` writes."),
+    (
+        re.compile(r"(x-pegasus:.*\n( .*\n){0,9})?pegasus: *['\"]?\d"),
+        "a workflow in Pegasus 5's YAML",
+        "Convert a run of it to WfFormat, with WfCommons.",
+    ),
+]
 
 
 def text_format(path: str | Path) -> str:
@@ -26,6 +38,11 @@ def text_format(path: str | Path) -> str:
     content = read_bytes(path, _HEAD)
     head = content.decode(json.detect_encoding(content), errors="replace").replace("\r", "\n")
     head = _COMMENTS.sub("", head.replace("\n\n", "\n"), count=1)
+    for opening, what, fix in _LOOKALIKES:
+        if opening.match(head):
+            raise InputError(
+                f"this is {what}, which is no graph that hetsim reads", Place(str(path)), fix
+            )
     return next((name for name, opening in _OPENINGS.items() if opening.match(head)), "")
 
 

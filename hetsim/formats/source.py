@@ -93,10 +93,13 @@ def refuse_binary(content: bytes, path: str | Path) -> None:
     # A few letters of text can pass for a kind's mark, and a stray byte makes no file binary.
     if controls > 0.02 * len(text) or (kind and (controls or kind == "PDF")):
         is_archive = kind in ("BZ2", "XZ", "ZST", "LZ4", "7Z", "RAR", "TAR", "ZIP", "GZ")
+        fix = "Unpack it first; only gzip is read as it is." if is_archive else "Check the path."
+        if not kind and Path(path).name.startswith("prof_file_"):
+            kind, fix = "a raw FxT trace", "Run `starpu_fxt_tool` on it, and give the tasks.rec."
         raise InputError(
             f"this is a binary file{f' ({kind})' if kind else ''}, where a text file is expected",
             Place(str(path)),
-            "Unpack it first; only gzip is read as it is." if is_archive else "Check the path.",
+            fix,
         )
 
 

@@ -264,3 +264,48 @@ def test_text_in_another_encoding_is_not_called_binary(read):
     with pytest.raises(InputError, match="Save the file as UTF-8"):
         read("BMW: café".encode("latin-1"))
     assert read("tasks: [{codelet: é}]".encode("utf-16")).steps[0].kernel.codelet == "é"
+
+
+@pytest.mark.parametrize(
+    ("words", "content"),
+    [
+        ("list of data", "Handle: a0\nHomeNode: 0\nSize: 8\n\nHandle: b0\n"),
+        ("list of data", "Handle,HomeNode,Size\na0,0,8\n"),
+        ("MPI messages", "Src: 0\nDst: 1\nTag: 7\n"),
+        ("Paje", "%EventDef PajeDefineContainerType 1\n% Alias string\n"),
+        ("Pegasus 5", "x-pegasus:\n  apiLang: python\npegasus: '5.0'\njobs: []\n"),
+    ],
+)
+def test_a_file_that_is_often_taken_for_a_graph_is_named(read, words, content):
+    with pytest.raises(InputError, match=words):
+        read(content)
+
+
+def test_a_later_minor_version_of_hetsims_own_format_is_read(read):
+    with pytest.warns(HetsimWarning, match="format 1.2"):
+        assert len(read("format: 1.2\ntasks: [{codelet: a}]").steps) == 1
+
+
+def test_a_dax_catalog_may_follow_the_jobs(read):
+    job = '<job id="a" name="a" runtime="1"><uses name="f" link="input"/></job>'
+    assert totals_of(read(f'<adag version="3.9">{job}<file name="f" size="7"/></adag>')).size == 7
+
+
+def test_wfformat_15_may_list_no_files(read):
+    document = json.loads(as_wfformat_15(*TWO_JOBS))
+    del document["workflow"]["specification"]["files"]
+    with pytest.warns(HetsimWarning, match="no size"):
+        assert totals_of(read(json.dumps(document))).critical_seconds == 5
+
+
+def test_a_transfer_in_simgrids_wfformat_is_data_between_two_tasks(read):
+    tasks = [
+        {"name": "a", "type": "compute", "runtimeInSeconds": 1},
+        {"name": "message", "type": "transfer", "parents": ["a"], "writtenBytes": 5e8},
+        {"name": "b", "type": "compute", "parents": ["message"], "runtimeInSeconds": 2},
+    ]
+    with pytest.warns(HetsimWarning, match="SimGrid"):
+        graph = read(json.dumps({"schemaVersion": "1.4", "workflow": {"tasks": tasks}}))
+    totals = totals_of(graph)
+    assert (totals.tasks, totals.data, totals.size, totals.critical_seconds) == (2, 1, 5e8, 3)
+    assert [task.data for task in graph.tasks()] == [(0,), (0,)]

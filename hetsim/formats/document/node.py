@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from hetsim.core.bundle import bundled_folder
-from hetsim.core.errors import InputError, Place
+from hetsim.core.errors import InputError, Place, warn
 from hetsim.formats.source import is_file, read_text, too_deep
 
 FORMAT: Final = 1  # of every YAML and JSON file that hetsim reads or writes
@@ -157,11 +157,14 @@ def parse_document(text: str, file: str) -> Node:
 def check_format(document: Node) -> None:
     """Comes before any other check, since a newer format's keys would only look misspelt."""
     version = document["format"].value
-    if version is not None and str(version) not in (str(FORMAT), f"{FORMAT}.0"):
+    major, _, minor = str(FORMAT if version is None else version).partition(".")
+    if major != str(FORMAT) or not (minor or "0").replace(".", "").isdecimal():
         raise document["format"].error(
             f"this file is in format {version}, but this hetsim reads only format {FORMAT}",
             f"Upgrade hetsim if a newer one wrote it; otherwise write `format: {FORMAT}`.",
         )
+    if minor.strip("0."):
+        warn(f"{document.file}: this file is in format {version}, and is read as format {FORMAT}")
 
 
 def _parse_json(text: str, file: str) -> Node:

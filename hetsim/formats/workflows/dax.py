@@ -85,6 +85,9 @@ def read_dax(path: str | Path, *, core_counts: bool = False) -> TaskGraph:
         if child not in by_id:
             raise InputError(f"unknown job '{child}'", Place(file, line), suggest(child, by_id))
         by_id[child].parents[parent] = line
+    for files in (files for job in reader.jobs for files in (job.inputs, job.outputs)):
+        for name in [name for name, size in files.items() if size < 0]:
+            files[name] = reader.sizes.get(name, UNKNOWN_SIZE)
     for what, names in reader.remarks.items():
         warn_of(file, names, what)
     return workflow_graph(Path(file).stem, file, reader.jobs, core_counts=core_counts)
@@ -98,7 +101,7 @@ class _Reader(ContentHandler):
         self.jobs: list[Job] = []
         self.edges: list[tuple[str, str, int]] = []
         self.remarks: dict[str, dict[str, None]] = {}
-        # The catalogs at the top of the file give sizes by file, and settings by executable.
+        # The catalogs give sizes by file, and settings by executable.
         self.sizes: dict[str, int] = {}
         self.executables: dict[tuple[str, str], dict[str, str]] = {}
         self.open: list[_Element] = []
@@ -174,7 +177,7 @@ class _Reader(ContentHandler):
         )
         for files, links in ((job.inputs, _READ), (job.outputs, _WRITTEN)):
             if link in links and files.get(name, UNKNOWN_SIZE) < 0:
-                files[name] = size if size >= 0 else self.sizes.get(name, UNKNOWN_SIZE)
+                files[name] = size
 
     def _children(self, element: _Element, tags: Collection[str]) -> Iterator[_Element]:
         for child in element.children:

@@ -35,7 +35,6 @@ class _UsedFile(_Open, kw_only=True):
 
 
 class _Measured(_Open, kw_only=True):
-    runtime_in_seconds: Real
     priority: Real | None = None
     command: _Command | None = None
     core_count: float | None = None
@@ -44,6 +43,7 @@ class _Measured(_Open, kw_only=True):
 
 class _Task14(_Measured, kw_only=True):
     name: Name
+    runtime_in_seconds: Real | None = None
     category: str | None = None
     parents: list[Name] | None = None
     children: list[Name] | None = None
@@ -76,6 +76,7 @@ class _Specification(_Open, kw_only=True):
 
 class _Run(_Measured, kw_only=True):
     id: Name
+    runtime_in_seconds: Real
 
 
 class _Execution(_Open, kw_only=True):
@@ -103,6 +104,7 @@ def wfformat_graph(document: Node, *, core_counts: bool = False) -> TaskGraph:
                 problem = f"'{job.id}' has the unknown child '{child}'"
                 raise task["children"].error(problem, suggest(child, by_id))
             by_id[child].parents.setdefault(job.id, job.line)
+    _carry_transfers(listed, document.file)
     name = document["name"].value
     title = name if isinstance(name, str) and name.isprintable() else ""
     return workflow_graph(
@@ -111,6 +113,23 @@ def wfformat_graph(document: Node, *, core_counts: bool = False) -> TaskGraph:
         [job for job, _ in listed],
         core_counts=core_counts,
     )
+
+
+def _carry_transfers(listed: list[tuple[Job, Node]], file: str) -> None:
+    """SimGrid writes a message as a task with no run time, between its sender and its readers."""
+    jobs = {job.id: job for job, _ in listed}
+    sizes = {job.id: _size(task, "writtenBytes") for job, task in listed if job.is_sync}
+    for job in jobs.values():
+        for name in (parent for parent in job.parents if parent in sizes and not job.is_sync):
+            job.inputs[name] = sizes[name]
+        sender = jobs.get(next(iter(job.parents), "")) if job.is_sync else None
+        if sender and not sender.is_sync:
+            sender.outputs[job.id] = sizes[job.id]
+    if sizes:
+        warn(
+            f"{file}: this is SimGrid's dialect of WfFormat. Its transfers are read as data, and "
+            "`machine` is ignored. `runtimeInSeconds` is seconds here, and flops in SimGrid."
+        )
 
 
 def _minor_version(document: Node) -> int:
@@ -131,7 +150,12 @@ def _minor_version(document: Node) -> int:
 
 def _jobs_14(workflow: Node) -> Iterator[tuple[Job, Node]]:
     for task in workflow["tasks"]:
-        job = _job(str(task["name"].value), task, task)
+        is_timed = task["runtimeInSeconds"].value is not None
+        job = _job(str(task["name"].value), task, task if is_timed else task.holding(None))
+        if not is_timed:
+            if task["type"].value != "transfer":
+                raise task.error(f"task '{job.id}' has no run time", "Add `runtimeInSeconds`.")
+            job.is_sync, job.time = True, {"cpu": 0.0}
         for used in task["files"]:
             with used["link"].blamed():
                 link = fields.parse_choice(used.value["link"], "link", ("input", "output"))
@@ -163,18 +187,16 @@ def _jobs_15(workflow: Node) -> Iterator[tuple[Job, Node]]:
         job = _job(identity, task, runs.get(identity, task.holding(None)))
         for key, files in (("inputFiles", job.inputs), ("outputFiles", job.outputs)):
             for name in map(str, task[key].value or ()):
-                if name not in sizes:
-                    problem = f"the file '{name}' has no size"
-                    raise task[key].error(problem, "Add it to `files`, with its `sizeInBytes`.")
-                files[name] = sizes[name]
+                files[name] = sizes.get(name, UNKNOWN_SIZE)
         yield job, task
     warn_of(workflow.file, unspecified, "tasks that are not in `specification` are left out")
 
 
-def _size(file: Node) -> int:
-    written = file["sizeInBytes"]
+def _size(entry: Node, key: str = "sizeInBytes") -> int:
+    written = entry[key]
     is_negative = isinstance(written.value, int | float) and written.value < 0
-    return UNKNOWN_SIZE if is_negative else int(parse(written, fields.SIZE))
+    is_known = written.value is not None and not is_negative
+    return int(parse(written, fields.SIZE)) if is_known else UNKNOWN_SIZE
 
 
 def _job(identity: str, task: Node, run: Node) -> Job:
