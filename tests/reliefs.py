@@ -3,6 +3,7 @@
 The reliefs are written apart from hetsim's what-ifs and its account, and are judged by simulation.
 """
 
+from copy import copy
 from dataclasses import fields, replace
 from functools import cache
 from random import Random
@@ -22,19 +23,28 @@ MB = 10**6
 SCHEDULERS = ("dmda", "dmdas", "eager", "lws")
 
 
-@cache
-def _h100():
-    return load_platform("h100")
+_bundled = cache(load_platform)
+
+
+def _app(rng):
+    name = rng.choice(
+        ["cholesky", "lu", "qr", "gemm", "jacobi", "vector", "blackscholes", "random"]
+    )
+    tiled = {"tiles": rng.randint(3, 6), "tile": rng.choice([256, 512, 1024, 2048])}
+    options = {
+        "gemm": tiled | {"tiles": rng.randint(2, 4)},
+        "jacobi": {"size": 2 * tiled["tile"], "iterations": 6, "blocks": rng.choice([1, 4])},
+        "vector": tiled | {"iterations": 3},
+        "blackscholes": tiled | {"tiles": 16},
+        "random": {"layers": 6, "width": rng.choice([2, 12]), "seed": rng.randrange(1000)},
+    }
+    return build_app(name, options.get(name, tiled))
 
 
 def varied_scenario(seed):
     rng = Random(seed)
-    if rng.random() < 0.3:
-        platform = _h100()
-        tile = rng.choice([256, 512, 1024, 2048])
-        graph = build_app(
-            rng.choice(["cholesky", "lu", "qr"]), {"tiles": rng.randint(3, 6), "tile": tile}
-        )
+    if rng.random() < 0.4:
+        platform, graph = _bundled(rng.choice(["h100", "h100", "h100x4-pcie"])), _app(rng)
         platform = with_faster_links(platform, rng.choice([0.05, 0.25, 1]))
         use, runtime = Use(cpu_workers=rng.choice([0, 2, 7])), RuntimeChoice()
     else:
@@ -72,13 +82,31 @@ def _graph(rng, has_gpu):
         only = rng.choice(["gpu", "gpu", "cpu", "", ""]) if has_gpu else "cpu"
         stages.append(({only: time[only]} if only else time, rng.random() < 0.3))
     has_barriers = rng.random() < 0.2
+    host_time = seconds * 10 ** rng.uniform(-1, 1) * (rng.random() < 0.15)
     for _ in range(max(2, 48 // (blocks * len(stages)))):
         for number, (time, is_stencil) in enumerate(stages):
             for block, name in enumerate(names):
                 reads = {name: None, names[block - is_stencil]: None}
-                graph.add_task(f"stage{number}", reads=list(reads), writes=[name], time=time)
+                step = graph.add_task(f"stage{number}", reads=[*reads], writes=[name], time=time)
+                graph.steps[step] = _with_host_time(graph.steps[step], host_time)
         if has_barriers:
             graph.append(Directive(Action.WAIT))
+    return graph
+
+
+def _with_host_time(step, seconds):
+    step = copy(step)
+    step.host_time = seconds
+    return step
+
+
+def _with_steps(scenario, steps):
+    graph = TaskGraph()
+    for datum in scenario.graph.data:
+        graph.declare(datum)
+    graph.model_names = scenario.graph.model_names
+    for step in steps:
+        graph.append(step)
     return graph
 
 
@@ -90,13 +118,9 @@ def reliefs(scenario):
         return replace(scenario, runtime=changed)
 
     overheads = [f.name for f in fields(RuntimeParameters) if f.metadata["unit"] == "time"]
-    graph = TaskGraph()
-    for datum in scenario.graph.data:
-        graph.declare(datum)
-    graph.model_names = scenario.graph.model_names
-    for step in scenario.graph.steps:
-        if getattr(step, "action", None) != Action.WAIT:
-            graph.append(step)
+    steps = scenario.graph.steps
+    graph = _with_steps(scenario, (s for s in steps if getattr(s, "action", None) != Action.WAIT))
+    quicker = _with_steps(scenario, (_with_host_time(s, s.host_time / 2) for s in steps))
     others = [name for name in SCHEDULERS if name != scenario.schedulers[0].name]
     return {
         "compute": [replace(scenario, speedups={"*": 2})],
@@ -105,6 +129,7 @@ def reliefs(scenario):
         "data-movement": [replace(scenario, data=DataRules(policy=Policy.CACHED, pinned=True))],
         "overhead": [with_runtime(**dict.fromkeys(overheads, 0.0), model_launch_costs=False)],
         "waits": [replace(with_runtime(synchronous=False), graph=graph)],
+        "program": [replace(scenario, graph=quicker)],
         "scheduler": [replace(scenario, schedulers=(SchedulerChoice(name),)) for name in others],
     }
 

@@ -18,7 +18,6 @@ from hetsim.analysis.host_causes import host_causes
 from hetsim.analysis.host_threads import in_streams, is_own_schedule
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
 from hetsim.analysis.pools import pools
-from hetsim.analysis.stream_waits import stream_waits
 from hetsim.analysis.waits import Waits, needless_waits
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -81,6 +80,8 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     tasks, awaited, dependent = path.kernels.index, path.copies, _is_dependent(timeline, path)
     del path  # What follows needs as much memory again.
     if is_own_schedule(timeline):
+        from hetsim.analysis.stream_waits import stream_waits
+
         waits = stream_waits(timeline)
     else:
         waits = needless_waits(timeline, groups, host.overhead)

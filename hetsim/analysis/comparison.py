@@ -130,6 +130,9 @@ class Comparison:
             "differences": [asdict(difference) for difference in self.differences],
         }
 
+    def account_of(self, run: Run) -> Account:
+        return compared_account(run)
+
     def sentences(self) -> tuple[str, ...]:
         changed = [pair for pair in self.pairs if pair.differs]
         keys = listing((difference.key for difference in self.differences), 4)
@@ -138,6 +141,7 @@ class Comparison:
             return (f"There is no difference between {' and '.join(self.labels)}{ending}",)
         inputs = f"The inputs differ in {keys}." if keys else ""
         changes = "; ".join(_outcome(pair) for pair in changed[:3])
+        changes += "; the table has the rest" * (len(changed) > 3)
         first = f"From {self.labels[0]} to {self.labels[1]}, {changes}."
         return tuple(filter(None, (first, inputs, _origin(changed[0]))))
 
@@ -211,39 +215,56 @@ def _links(run: Run) -> dict[str, _Amount]:
 
 def _outcome(pair: Pair) -> str:
     before, after = pair.seconds
-    who = pair.after.scheduler
+    who, first, second = pair.after.scheduler, "", ""
     if pair.before.is_own_schedule and pair.after.is_own_schedule:
         who = "the program"
     elif pair.before.scheduler != who:
-        who = f"{pair.before.scheduler} against {who}"
-    change = _change(before, after)
-    if change:
-        return f"{who} goes from {format_time(before)} to {format_time(after)} ({change})"
+        who, first, second = "the time", _under(pair.before), _under(pair.after)
+    if change := _change(before, after):
+        times = f"{format_time(before)}{first} to {format_time(after)}{second}"
+        return f"{who} goes from {times} ({change})"
+    text = f"{who} stays at {format_time(before)}{second}"
     before, after = pair.before.completion, pair.after.completion
     if _change(before, after):
-        return f"{who} completes in {format_time(after)} instead of {format_time(before)}"
-    return f"{who} stays at {format_time(pair.seconds[0])}"
+        text += f", but its completion goes from {format_time(before)} to {format_time(after)}"
+    return text
+
+
+def _under(run: Run) -> str:
+    return " as recorded" if run.scheduler == "recorded" else f" under {run.scheduler}"
 
 
 def _origin(pair: Pair) -> str:
-    """Names what moved most in the direction of the whole change."""
-    sign = 1 if pair.after.completion >= pair.before.completion else -1
-    cause = max(pair.by_cause, key=lambda row: sign * row.change, default=None)
-    if cause is None or sign * cause.change <= 0:
+    """Names what moved most in the direction of the change, and what offsets much of that."""
+    before, after = pair.seconds
+    if not _change(before, after):
+        before, after = pair.before.completion, pair.after.completion
+    sign = 1 if after >= before else -1
+    along, against = (_largest(pair.by_cause, direction) for direction in (sign, -sign))
+    if along is None:
         return ""
-    text = f"The largest {'loss' if sign > 0 else 'gain'} is in {cause.name}"
-    if not pair.after.is_own_schedule:
-        text = f"Under {pair.after.scheduler}, t{text[1:]}"
-    text += f" ({_signed(cause.change)})"
+    lead = "The" if pair.after.is_own_schedule else f"{_under(pair.after).strip()}, the"
+    text = f"{lead[0].upper()}{lead[1:]} largest {_moved(pair, along)}"
+    if against and abs(against.change) >= abs(along.change) / 2:
+        text += f", and the largest {_moved(pair, against)}"
+    return text + "."
+
+
+def _largest(shifts: Sequence[Shift], sign: int) -> Shift | None:
+    """`shifts` has the largest change first."""
+    return next((shift for shift in shifts if sign * shift.change > 0), None)
+
+
+def _moved(pair: Pair, cause: Shift) -> str:
+    sign = 1 if cause.change > 0 else -1
+    text = f"{'loss' if sign > 0 else 'gain'} is in {cause.name} ({_signed(cause.change)})"
     device = next((d for d in ("gpu", "cpu") if CAUSES[d].label == cause.name), "")
     if device:
         rows = [row for row in pair.by_codelet if row.name.endswith(device)]
     else:
         rows = pair.by_link if cause.name in (CAUSES[c].label for c in COPYING) else []
-    row = max(rows, key=lambda row: sign * row.change, default=None)
-    if row and sign * row.change > 0:
-        text += f", led by {row.name} ({_signed(row.change)})"
-    return text + "."
+    row = _largest(rows, sign)
+    return f"{text}, led by {row.name} ({_signed(row.change)})" if row else text
 
 
 def _change(before: float, after: float) -> str:

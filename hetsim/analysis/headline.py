@@ -180,7 +180,7 @@ def _advice(
         sentences.append(f"Adding {'; then adding '.join(piled)}.")
     cure = cure_of(account.limit, what_ifs)
     if cure and cure is not best:
-        sentences += _about_cure(run, cure, account.limit.codelet, what_ifs)
+        sentences += _about_cure(run, cure, account.limit, what_ifs)
     shortest = min(each.completion for each in (*useful, *combined))
     if not run.is_own_schedule and shortest < run.bounds.largest:
         sentences.append("The lower bound is for the scenario as it is, so a change can beat it.")
@@ -194,17 +194,20 @@ def cure_of(limit: Limit, what_ifs: Sequence[WhatIf]) -> WhatIf | None:
     return next((each for each in what_ifs if each.relieves == limit.kind), None)
 
 
-def _about_cure(run: Run, cure: WhatIf, codelet: str, what_ifs: Sequence[WhatIf]) -> list[str]:
+def _about_cure(run: Run, cure: WhatIf, limit: Limit, what_ifs: Sequence[WhatIf]) -> list[str]:
     """The costliest codelet need not be the one that is most worth making faster."""
     time = format_time(cure.completion)
     outcome = f"brings it to {time}" if cure.saved > 0 else f"saves nothing ({time})"
-    if not codelet:
+    if not limit.codelet:
         return [f"Alone, {cure.change} {outcome}."]
     rival = next(each for each in what_ifs if each.kind == cure.kind)
     if rival.saved <= cure.saved + _WORTHWHILE * run.completion:
         return []
     only = "only " * (cure.saved > 0)
-    return [f"Although {codelet} takes longest, doubling its speed alone {only}{outcome}."]
+    text = f"Although {limit.codelet} takes longest, doubling its speed alone {only}{outcome}"
+    if limit.device == "gpu" and cure.cpu_tasks > run.timeline.tasks_on()["cpu"]:
+        text += ": it is then faster on the CPU too, where the scheduler sends more tasks"
+    return [text + "."]
 
 
 def _caveat(run: Run) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.chain import Chain
-from hetsim.core.profile import HostMemory
 from hetsim.core.timeline import Timeline
 
 # A framework's dispatch of one operator takes some tens of launch calls at most. A longer stretch
@@ -45,5 +44,5 @@ def _faults(timeline: Timeline, chain: Chain) -> float:
     steps, copies, index = timeline.steps, timeline.copies, chain.copies.index
     plain = np.flatnonzero((copies.datum[index] < 0) & (copies.step[index] >= 0))
     names = (steps.name[step] for step in copies.step[index[plain]].tolist())
-    migrates = np.fromiter((name.endswith(HostMemory.MANAGED.name.lower()) for name in names), bool)
+    migrates = np.fromiter((name.endswith("managed") for name in names), bool)
     return float(chain.before_copies[plain[migrates]].sum())

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hetsim.analysis.account import Account
-from hetsim.analysis.comparison import Comparison, compared_account
 from hetsim.analysis.headline import Headline, headline
 from hetsim.analysis.run import Interval, Run
 from hetsim.analysis.tables import Table, run_table
 from hetsim.analysis.what_ifs import WhatIf, savings_by_limit
 from hetsim.core.errors import suggest
 from hetsim.core.platform import Link
+
+if TYPE_CHECKING:
+    from hetsim.analysis.comparison import Comparison
 
 __all__ = ["Interval", "Result", "Run", "WhatIf"]
 
@@ -29,7 +31,7 @@ class Result:
     links: tuple[Link, ...] = ()  # the platform's, between the memories and switches in use
     combined: tuple[WhatIf, ...] = ()  # the best what-if, with one more change added in each
     settings: Mapping[str, Any] = field(default_factory=dict)  # the inputs again, by dotted key
-    comparison: Comparison | None = None  # where the runs are those of two results
+    comparison: "Comparison | None" = None  # where the runs are those of two results
     what_if_hint: str = ""  # how to get what-ifs, if the command that made this result can
 
     def __repr__(self) -> str:
@@ -50,7 +52,7 @@ class Result:
     def account_of(self, run: Run) -> Account:
         """Where a run's time went, given what the what-ifs and the other schedulers have shown."""
         if self.comparison:
-            return compared_account(run)
+            return self.comparison.account_of(run)
         savings = savings_by_limit(self.what_ifs)
         if run is not self.best:
             behind = run.completion - self.best.completion

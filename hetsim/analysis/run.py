@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from hetsim.analysis.energy import Energy, cost_of, energy_of
 from hetsim.analysis.findings import Finding, findings
 from hetsim.analysis.host_threads import is_own_schedule
 from hetsim.analysis.profile import ProfileRow, profile
-from hetsim.analysis.profile_facts import ProfileFacts
 from hetsim.analysis.tables import Table, copy_table, task_table
 from hetsim.analysis.transfers import Transfers, transfer_breakdown
 from hetsim.core.timeline import Timeline
+
+if TYPE_CHECKING:
+    from hetsim.analysis.profile_facts import ProfileFacts
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Run:
     interval: Interval | None = None
     # The lowest and the highest completion time, where durations were carried from another GPU.
     estimate: tuple[float, float] | None = None
-    facts: ProfileFacts | None = None  # where the workload is a profile
+    facts: "ProfileFacts | None" = None  # where the workload is a profile
 
     def __repr__(self) -> str:
         return f"<Run {self.scheduler}: makespan {self.makespan:.6g} s>"

@@ -31,6 +31,7 @@ class WhatIf:
     assumes: str = ""  # what must be true of the program for the change to be possible
     how: str = ""  # lines that say how to make it
     added: str = ""  # of several changes together, the last one, in words
+    cpu_tasks: int = 0  # how many tasks then ran on CPU workers
 
     @property
     def relieves(self) -> str:

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hetsim.core.errors import Place
 from hetsim.core.graph import TaskGraph
 from hetsim.core.parameters import RuntimeChoice, RuntimeParameters, resolve_runtime
 from hetsim.core.platform import Platform, Use
 from hetsim.core.program import Policy, Region
-from hetsim.core.replay import Replay
+
+if TYPE_CHECKING:
+    from hetsim.core.replay import Replay
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Scenario:
     workload: Mapping[str, Any] = field(default_factory=dict)  # as written: the app and its options
     codelets: Mapping[str, UserCodelet] = field(default_factory=dict)
     overrides: Mapping[str, Any] = field(default_factory=dict)  # by dotted key, as `--set` gives
-    replay: Replay | None = None  # where the workload is a profile, which `graph` was made from
+    replay: "Replay | None" = None  # where the workload is a profile, which `graph` was made from
     place: Place | None = None
     places: Mapping[str, Place] = field(default_factory=dict)  # of the file's top-level keys
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from hetsim.analysis.profile_facts import facts_of
 from hetsim.analysis.result import Interval, Result, Run
 from hetsim.core.errors import HetsimWarning, InputError, warn
 from hetsim.core.scenario import Scenario, SchedulerChoice
@@ -46,7 +45,11 @@ def run_scenario(
             label = choice.label or choice.name
             timeline = simulate(scenario, choice, progress and partial(progress, label))
             interval = _interval(scenario, choice, timeline, progress)
-            facts = facts_of(scenario.replay, timeline) if scenario.replay else None
+            facts = None
+            if scenario.replay:
+                from hetsim.analysis.profile_facts import facts_of
+
+                facts = facts_of(scenario.replay, timeline)
             runs.append(Run(timeline, interval, estimate_range(scenario, choice, timeline), facts))
     result = result_of(scenario, runs, notes)
     if what_if is None:

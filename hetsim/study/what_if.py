@@ -124,6 +124,7 @@ def _trial(scenario: Scenario, changes: tuple[Change, ...], original: float) -> 
         assumes=last.assumes,
         how=last.how,
         added="" if is_alone else last.description,
+        cpu_tasks=run.timeline.tasks_on()["cpu"],
     )
     limit = run.account.limit if saved >= _WORTHWHILE * original else None
     name = "" if limit is None else limit.device if limit.kind == "compute" else limit.kind
@@ -133,4 +134,5 @@ def _trial(scenario: Scenario, changes: tuple[Change, ...], original: float) -> 
 def what_ifs(
     scenario: Scenario, result: Result, offload_speedup: float, progress: Progress | None = None
 ) -> tuple[WhatIf, ...]:
+    """The single changes alone."""
     return with_what_ifs(scenario, result, offload_speedup, progress).what_ifs

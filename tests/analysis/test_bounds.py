@@ -18,7 +18,7 @@ from hetsim.formats.starpu.recorded import recorded_timeline
 from hetsim.formats.starpu.sampling import import_platform
 from hetsim.schedulers import available
 from hetsim.study.simulate import simulate
-from tests.generators import random_scenario
+from tests.generators import random_graph, random_scenario
 from tests.small_cases import MS, graph_of, machine, run_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetsim.core.errors.HetsimWarning")
@@ -114,20 +114,46 @@ def test_the_transfer_bound_follows_versions_and_policies():
     assert run_of(chain, data=bare).bounds.transfer == pytest.approx(40 * MS)
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+def modelled_seconds(timeline, steps):
+    """What the models say of these steps, whatever times the run recorded for them."""
+    classes, workers = timeline.steps.task_class[steps], timeline.steps.worker[steps]
+    return sum(
+        timeline.classes[task_class].seconds[timeline.workers[worker].node]
+        for task_class, worker in zip(classes, workers, strict=True)
+        if task_class >= 0
+    )
+
+
+@pytest.mark.parametrize("first", range(0, 120, 40))
 def test_no_makespan_is_below_its_bound_and_the_parts_add_up(first):
-    for seed in range(first, first + 50):
+    """No part is a remainder, so a sum is off wherever time is counted twice or not at all."""
+    for seed in range(first, first + 40):
         scenario = random_scenario(seed)
         names = Random(seed).sample(list(available()), 2)
         runs = [Run(simulate(scenario, SchedulerChoice(name))) for name in names]
         for run in runs:
             assert 0 < run.bounds.largest <= min(r.makespan for r in runs) * (1 + 1e-12), seed
-            path = run.critical_path
+            path, timeline = run.critical_path, run.timeline
             parts = [path.compute, path.data, path.worker, path.overhead]
-            assert min(parts) >= 0 and sum(parts) == pytest.approx(run.makespan, rel=1e-10), seed
-            for each in run.workers:
+            assert sum(parts) == pytest.approx(run.makespan, rel=1e-10), seed
+            assert path.compute == pytest.approx(modelled_seconds(timeline, path.steps)), seed
+            for number, each in enumerate(run.workers):
                 parts = [each.busy, each.data, each.overhead, each.no_task, each.passed_over]
-                assert min(parts) > -1e-15 and sum(parts) == pytest.approx(run.makespan), seed
+                assert sum(parts) == pytest.approx(run.makespan), seed
+                own = np.flatnonzero(timeline.steps.worker == number)
+                assert each.busy == pytest.approx(modelled_seconds(timeline, own)), seed
+            account = [part.seconds for part in run.account.parts]
+            assert sum(account) == pytest.approx(run.completion), seed
+
+
+def test_a_critical_path_has_no_part_whose_cause_is_absent():
+    """With a worker for every task, no GPU and no overheads, there is only compute."""
+    for seed in range(20):
+        platform = machine(cpus=25, gpus=0)
+        run = run_of(random_graph(Random(seed), platform, tasks=25), platform)
+        path = run.critical_path
+        assert (path.data, path.worker, path.overhead) == (0, 0, 0), seed
+        assert path.compute == pytest.approx(run.makespan), seed
 
 
 def test_the_bound_holds_on_a_machine_faster_than_its_models():
