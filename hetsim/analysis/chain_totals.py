@@ -65,7 +65,8 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     }
     lost_copying = np.minimum(misplaced_copies(timeline, groups, path), times.on_link)
     misplaced = _by_device(misplaced_kernels(timeline, groups, path), on_gpu)
-    avoidable = times.staging + times.faults + times.on_link * times.blocks_others
+    # Pinning lets other work pass a copy, but a task still waits for the room that one makes.
+    avoidable = times.staging + times.faults + times.on_link * (times.blocks_others & needed)
     hidden = min(times.late[needed & ~times.blocks_others].sum(), observed["gpu"])
     wasted = observed["needless"] + avoidable[~times.needless].sum() + host.faults
     savings = {
@@ -84,7 +85,7 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
 
         waits = stream_waits(timeline)
     else:
-        waits = needless_waits(timeline, groups, host.overhead)
+        waits = needless_waits(timeline, groups, host.overhead + host.dispatch + host.program)
     return ChainTotals(
         observed={cause: float(seconds) for cause, seconds in observed.items()},
         savings={kind: float(seconds) for kind, seconds in savings.items()},

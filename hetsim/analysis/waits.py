@@ -31,18 +31,21 @@ class Waits:
     bottleneck: str = ""
 
 
-def needless_waits(timeline: Timeline, pools: list[Pool], overhead: float) -> Waits:
-    """An estimate: the overlap that was lost, but no more than the rest of the run would allow."""
+def needless_waits(timeline: Timeline, pools: list[Pool], on_host: float) -> Waits:
+    """An estimate: the overlap that was lost, but no more than the rest of the run would allow.
+
+    `on_host` is the overhead and the host code on the run's chain.
+    """
     lost = _overlap_lost(timeline, pools)
     if lost <= _NEGLIGIBLE * timeline.completion:
         return Waits()
-    floors = [*_loads(timeline, pools), (overhead, "host"), (_dependent_seconds(timeline), "")]
+    floors = [*_loads(timeline, pools), (on_host, "host"), (_dependent_seconds(timeline), "")]
     floor, bottleneck = max(floors)
     return Waits(min(lost, max(float(timeline.steps.released.max()) - floor, 0.0)), bottleneck)
 
 
 def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
-    """Seconds in which a host thread waited, while its later steps could have gone ahead."""
+    """Seconds in which a host thread waited, while its later steps or work could have gone on."""
     steps, previous = timeline.steps, previous_steps(timeline)
     awaited = stops(timeline, previous)
     stopped = np.flatnonzero(awaited >= 0)
@@ -59,7 +62,8 @@ def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
         full = Cover(running.time[:-1][is_full], running.time[1:][is_full])
         held_back = Cover(could_start[pool.tasks], steps.submitted[pool.tasks])
         missed.append(held_back.cut_by(full)[1])
-    return float(blocked.within(*Cover.of(missed).pieces).sum())
+    later_work = steps.host_time[stopped[0] :].sum()
+    return min(float(blocked.within(*Cover.of(missed).pieces).sum() + later_work), blocked.length)
 
 
 def _loads(timeline: Timeline, pools: list[Pool]) -> list[tuple[float, str]]:

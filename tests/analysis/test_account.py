@@ -9,7 +9,7 @@ import hetsim
 from hetsim.analysis.run import Run
 from hetsim.cli.tables import print_result
 from hetsim.core.parameters import RuntimeChoice
-from hetsim.core.program import COMMUTE, Action, Datum, Directive, Kernel, Policy, Task
+from hetsim.core.program import COMMUTE, READ_WRITE, Action, Datum, Directive, Kernel, Policy, Task
 from hetsim.core.scenario import DataRules, SchedulerChoice
 from hetsim.core.units import format_time
 from hetsim.study.comparison import recorded_result
@@ -223,3 +223,15 @@ def test_a_pause_of_a_traced_program_is_its_own_code(shared):
     result = recorded_result(shared / "cases/starpu-pause-called-overhead/tasks.rec")
     assert result.summary()["limit"] == {"kind": "program"}
     assert parts(result.best)["program"] == pytest.approx(300, rel=1e-3)
+
+
+def test_waits_that_keep_the_host_from_its_own_work():
+    """Each task needs the last, but the 3 ms of host code before it could run meanwhile."""
+    graph = graph_of({"a": 0})
+    for _ in range(5):
+        task = Task(Kernel("k", {"cpu": 4 * MS}), (0,), (READ_WRITE,))
+        task.host_time = 3 * MS
+        graph.append(task)
+    assert parts(run_of(graph, machine(cpus=1, gpus=0))) == {"cpu": 20, "program": 3}
+    run = run_of(graph, machine(cpus=1, gpus=0), runtime={"synchronous": True})
+    assert parts(run) == {"cpu": 20, "waits": 12, "program": 3}
