@@ -11,6 +11,7 @@ import numpy as np
 
 from hetsim.analysis.chain_totals import ChainTotals
 from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, task_nodes, totals
+from hetsim.analysis.host_threads import is_own_schedule
 from hetsim.analysis.transfers import link_rows
 from hetsim.core.timeline import Ints, Timeline
 
@@ -55,6 +56,9 @@ CAUSES = {
     ),
     "program": _Cause("program", "host code", "The program ran its own code between tasks."),
 }
+_UNLISTED = _Cause(
+    "overhead", "copies and overhead", "No kernel ran. The trace does not list copies apart."
+)
 COPYING = ("link", "memory", "needless", "pageable", "faults")
 _BOTTLENECKS = {
     "gpu": ("gpu",),
@@ -132,6 +136,12 @@ def percent(part: float, whole: float) -> str:
     return ">99%" if 0.995 <= share < 1 - _ROUNDING else f"{share:.0%}"
 
 
+def hides_copies(timeline: Timeline) -> bool:
+    """It is a StarPU trace of GPUs, which lists none of their copies."""
+    has_gpu = any(node.is_gpu for node in timeline.nodes)
+    return has_gpu and not timeline.network.routes and not is_own_schedule(timeline)
+
+
 def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, float]) -> Account:
     """The limit is the kind of cause whose relief would save most.
 
@@ -146,8 +156,9 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     seconds = _with_losses(chain, losses, kind)
     ranked = sorted(seconds, key=lambda cause: -seconds[cause])
     cause = next(cause for cause in ranked if CAUSES[cause].kind == kind)
+    causes = CAUSES | {"overhead": _UNLISTED} if hides_copies(timeline) else CAUSES
     parts = tuple(
-        Part(cause, *CAUSES[cause], seconds[cause], cause in losses and cause not in simulated)
+        Part(cause, *causes[cause], seconds[cause], cause in losses and cause not in simulated)
         for cause in ranked
         if seconds[cause] > _ROUNDING * timeline.completion
     )

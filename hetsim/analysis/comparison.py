@@ -1,5 +1,6 @@
 """Two results against each other: what changed, in the inputs and in the time."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -9,7 +10,7 @@ from hetsim.analysis.account import CAUSES, COPYING, Account
 from hetsim.analysis.run import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.errors import listing
-from hetsim.core.units import format_time
+from hetsim.core.units import format_bandwidth, format_time
 
 _MOST_ROWS = 20
 _ROUNDING = 1e-9
@@ -140,8 +141,9 @@ class Comparison:
             ending = f", although the inputs differ in {keys}." if keys else "."
             return (f"There is no difference between {' and '.join(self.labels)}{ending}",)
         inputs = f"The inputs differ in {keys}." if keys else ""
-        changes = "; ".join(_outcome(pair) for pair in changed[:3])
-        changes += "; the table has the rest" * (len(changed) > 3)
+        most = 3 if changed[0].before.scheduler == changed[0].after.scheduler else 1
+        changes = "; ".join(_outcome(pair) for pair in changed[:most])
+        changes += "; the table has the rest" * (len(changed) > most)
         first = f"From {self.labels[0]} to {self.labels[1]}, {changes}."
         return tuple(filter(None, (first, inputs, _origin(changed[0]))))
 
@@ -264,7 +266,7 @@ def _moved(pair: Pair, cause: Shift) -> str:
     else:
         rows = pair.by_link if cause.name in (CAUSES[c].label for c in COPYING) else []
     row = _largest(rows, sign)
-    return f"{text}, led by {row.name} ({_signed(row.change)})" if row else text
+    return f"{text}, led by {row.name}" if row else text
 
 
 def _change(before: float, after: float) -> str:
@@ -286,9 +288,12 @@ def _cell(amount: _Amount) -> str:
 
 
 def _shown(value: Any) -> str:
-    return (
-        "(not set)" if value is None else str(value).lower() if type(value) is bool else str(value)
-    )
+    """A bandwidth that was measured is recorded to its last digit, which nobody wants to read."""
+    if exact := re.fullmatch(r"(\d+\.?\d*) B/s", str(value)):
+        return format_bandwidth(float(exact[1]), 6)
+    if value is None:
+        return "(not set)"
+    return str(value).lower() if type(value) is bool else str(value)
 
 
 def _cut(

@@ -45,10 +45,10 @@ def headline(
 
 
 def _outcome(run: Run, runs: Sequence[Run]) -> str:
+    verb = "took" if run.scheduler == "recorded" else "takes"
     if run.is_own_schedule:
-        verb = "took" if run.scheduler == "recorded" else "takes"
         return f"The program {verb} {format_time(run.completion)}."
-    text = f"The {run.scheduler} run takes {format_time(run.makespan)}"
+    text = f"The {run.scheduler} run {verb} {format_time(run.makespan)}"
     if run.completion > run.makespan * (1 + _WORTHWHILE):
         text += f" ({format_time(run.completion)} with its results back on the host)"
     if format_time(run.bounds.largest) == format_time(run.makespan):
@@ -105,7 +105,7 @@ def _cause(run: Run, account: Account, share: str) -> str:
     if cause == "link":
         return _link(account, share)
     if cause == "needless":
-        return f"needless transfers, which take {share}"
+        return f"needless copies, which take {share}"
     if cause == "pageable":
         copies = timeline.copies
         to_gpu = copies.staging[gpu_nodes(timeline)[copies.destination]].sum()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hetsim.analysis.account import Account, account
+from hetsim.analysis.account import Account, account, hides_copies
 from hetsim.analysis.activity import WorkerTime, worker_times
 from hetsim.analysis.bounds import Bounds, lower_bounds
 from hetsim.analysis.chain_totals import ChainTotals, chain_totals
@@ -92,10 +92,7 @@ class Run:
 
     @property
     def hides_copies(self) -> bool:
-        """It is a StarPU trace of GPUs, which lists none of their copies."""
-        timeline = self.timeline
-        has_gpu = any(node.is_gpu for node in timeline.nodes)
-        return has_gpu and not timeline.network.routes and not self.is_own_schedule
+        return hides_copies(self.timeline)
 
     @cached_property
     def chain(self) -> ChainTotals:

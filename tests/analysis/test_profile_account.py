@@ -67,7 +67,7 @@ def test_a_wait_for_a_large_download_is_needed(tmp_path):
         ("resnet", "data-movement", "uploads from pageable memory"),
         ("lstm", "overhead", "limited by launches"),
         ("training", "compute", "needless waits (about 2"),
-        ("jacobi", "data-movement", "needless transfers"),
+        ("jacobi", "data-movement", "needless copies"),
         ("decoder", "compute", "compute on the GPU"),
     ],
 )

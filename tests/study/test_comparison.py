@@ -109,3 +109,35 @@ def test_a_value_that_was_set_is_recorded_and_not_called_measured():
     assert result.links[0].source.startswith("Set for this run: bandwidth.")
     assert "Measured" not in result.links[0].source
     assert result.inputs["platform source"].startswith("Set for this run: platform.links.0.band")
+
+
+def test_the_origin_goes_with_the_change_that_is_shown_and_names_what_offsets_it():
+    """The kernel gains 15 ms, while each of its two copies loses 10 ms, one after the makespan."""
+    result = compared(small(20, "eager"), small(5, "eager", platform=machine(uplink=5e8)))
+    assert result.headline.sentences[0].endswith("eager goes from 31 ms to 26 ms (-16.1%).")
+    assert result.headline.sentences[-1].startswith(
+        "Under eager, the largest gain is in kernels on the GPU (-15 ms), led by k on gpu, "
+        "and the largest loss is in copies (+20 ms)"
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments", [["absent.yaml"], ["cholesky", "--set", "platform=sub/absent"]]
+)
+def test_a_missing_file_is_no_unknown_name_for_run_either(arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", *arguments]) == 2
+    message = capsys.readouterr().err
+    assert "there is no file" in message and "unknown" not in message
+
+
+def test_only_a_command_that_has_what_if_advises_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = {
+        "run": ["pipeline-on-h100", "--no-what-if", "--save", "a.hetsim"],
+        "report": ["a.hetsim"],
+        "compare": ["a.hetsim", "a.hetsim"],
+    }
+    for name, arguments in commands.items():
+        assert main([name, *arguments, "-o", "page.html"]) == 0
+        assert ("--what-if" in Path("page.html").read_text(encoding="utf-8")) == (name == "run")
