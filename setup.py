@@ -16,10 +16,11 @@ from setuptools.command.build_py import build_py
 
 HOT_MODULES = {
     "core": "details steps queues dependencies",
-    "planning": "plan program_builder",
-    "runtime": "machine log tasks task_queue scheduler dispatcher worker streams",
+    "planning": "plan variables rows task_classes owners program_builder",
+    "runtime": "machine log tasks task_queue scheduler commute dispatcher teams worker streams "
+    "decisions",
     "runtime/data": "replicas channels memory coherence prefetch copy_engine directives manager",
-    "simulation": "clock contention sharing shared_gpu streams machine",
+    "simulation": "clock contention sharing wide_fabric shared_gpu streams machine",
     "schedulers": "eager stealing dmda",
     "analysis": "longest_path",
 }

@@ -34,7 +34,8 @@ def commands(page, folder):
             yield [sys.executable, "-c", block]
         elif language == "console":
             lines = block.replace("\\\n", " ").splitlines()
-            yield from (["bash", "-c", line[2:]] for line in lines if line.startswith("$ "))
+            shell = ["bash", "-o", "pipefail", "-c"]
+            yield from ([*shell, line[2:]] for line in lines if line.startswith("$ "))
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,9 @@ class Provenance:
         self.begin: list[float] = (steps.start + steps.stall).tolist()
         self.end: list[float] = steps.end.tolist()
         self.accesses = accesses_by_datum(timeline)
+        frees = (steps.action == Action.FREE).nonzero()[0]
+        freed = steps.operand_datum[steps.operand_offsets[frees]]
+        self.last_freed = dict(zip(freed.tolist(), frees.tolist(), strict=True))
         self.lifetimes = self._lifetimes()
         self.writes = self._writes()
         self.reductions: dict[tuple[int, int], int] = {}  # by merge and source
@@ -193,6 +196,8 @@ class Provenance:
                         commuted = [s for s in commuted if self.end[s] >= self.end[step]] + [step]
                         expected = set(commuted)
         if item.temporary or (item.policy and item.policy.manual) or expected <= {_INITIAL}:
+            return
+        if self.last_freed.get(datum, -1) > accesses[-1].step:
             return
         hosts = [number for number, node in enumerate(timeline.nodes) if not node.is_gpu]
         last = timeline.completion

@@ -47,6 +47,7 @@ class Details:
     def __init__(self) -> None:
         self.thread = OptionalColumn("thread", 0)
         self.stream = OptionalColumn("stream", -1)
+        self.rank = OptionalColumn("rank", -1)
         self.host_time = OptionalColumn("host_time", 0.0)
         self.launch_time = OptionalColumn("launch_time", 0.0)
         self.delay = OptionalColumn("delay", 0.0)
@@ -55,7 +56,7 @@ class Details:
         self.size = OptionalColumn("size", 0)
         self.staging = OptionalColumn("staging", 0.0)
         self.columns = [
-            *(self.thread, self.stream),
+            *(self.thread, self.stream, self.rank),
             *(self.host_time, self.launch_time, self.delay, self.duration),
             *(self.share, self.size, self.staging),
         ]

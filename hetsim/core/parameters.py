@@ -93,6 +93,9 @@ class RuntimeParameters:
     blocking_eviction: bool = _parameter(
         False, "switch", "a driver launches nothing while it writes a buffer back to make room"
     )
+    drop_dead_temporaries: bool = _parameter(
+        True, "switch", "a temporary's value that nothing will read again is never written back"
+    )
     early_ownership: bool = _parameter(
         False, "switch", "a prefetch for writing already invalidates the other replicas"
     )
@@ -125,6 +128,7 @@ _STARPU_RULES = RuntimeParameters(
     slab_size=32 * 2**20,
     evict_clean_first=True,
     blocking_eviction=True,
+    drop_dead_temporaries=False,
     early_ownership=True,
     clean_minimum=0.05,
     clean_target=0.10,

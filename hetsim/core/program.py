@@ -55,6 +55,9 @@ class Action(IntEnum):
     MERGE = 10  # gathers a reduction; the runtime inserts these itself
     COPY = 11  # `size` bytes that are no datum, as a profile records them
     MEMSET = 12  # lasts its `duration` on a GPU, and holds nothing
+    # Planning inserts these two where a rank of a cluster reads what another has written.
+    SEND = 13  # brings the value to the host memory of the rank that wrote it
+    RECEIVE = 14  # copies it from there, over the network, to the host memory of the reader
 
 
 # The engine compares these plain numbers for every step, since an enum's members are slow to read.
@@ -117,6 +120,7 @@ class Step:
     # Which of the graph's `streams` it is on, or -1. The steps of a stream run in order, and its
     # tasks start on their GPU as soon as they are ready, with no scheduler.
     stream = -1
+    rank = -1  # the node of a cluster that runs it; -1 leaves that to the owners or the scheduler
     host_time = 0.0  # the thread's own work just before it submits the step
     launch_time = 0.0  # the part of `host_time` that is the cost of issuing the step
     delay = 0.0  # from when it is submitted and its predecessors have ended, until it is ready

@@ -50,14 +50,13 @@ class CostTable:
             self._known[key] = self._build(step, data, room, task)
         return self._known[key]
 
-    def narrowed(self, cost: Cost, node: int) -> Cost:
-        """The same task, bound to the node where the program has put its data."""
-        key = (cost.index, node)
-        if key not in self._known:
-            estimates = [e if n == node else None for n, e in enumerate(cost.estimates)]
-            self._known[key] = self._add(cost.kernel, estimates)
-            self._known[key].sole_node = node
-        return self._known[key]
+    def narrowed(self, cost: Cost, nodes: int) -> Cost:
+        """A new class for the same task, confined to some nodes, which have a bit each."""
+        estimates = [e if nodes >> n & 1 else None for n, e in enumerate(cost.estimates)]
+        narrowed = self._add(cost.kernel, estimates)
+        if narrowed.nodes.bit_count() == 1:
+            narrowed.sole_node = narrowed.nodes.bit_length() - 1
+        return narrowed
 
     def _add(self, kernel: Kernel, estimates: list[Estimate | None]) -> Cost:
         self.costs.append(Cost(len(self.costs), kernel, estimates))

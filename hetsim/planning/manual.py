@@ -1,22 +1,22 @@
 """Data that the program moves itself. Where each is, and where it is fresh, is known in advance."""
 
-from collections.abc import Sequence
-
 from hetsim.core.errors import InputError, listing, suggest, warn
 from hetsim.core.program import READ, WRITE, Action
-from hetsim.core.timeline import NodeInfo
 from hetsim.core.units import format_size
-from hetsim.planning.plan import Cost, PlannedData, charged_size
+from hetsim.planning.plan import NEVER, CopyEstimates, Cost, Layout, PlannedData, charged_size
 
 
 class ManualData:
     """Follows the program in order, and refuses what would go wrong. The caller places errors."""
 
-    def __init__(self, data: PlannedData, nodes: Sequence[NodeInfo], slab_size: int) -> None:
+    def __init__(self, data: PlannedData, layout: Layout, copies: CopyEstimates) -> None:
         self.data = data.data
         self.homes = data.homes
-        self.nodes = nodes
-        self.slab_size = slab_size
+        self.nodes = nodes = layout.nodes
+        self.slab_size = layout.parameters.slab_size
+        self._implied_regions = data.implied_regions
+        self._copies = copies
+        self._confined: dict[tuple[str, int], str] = {}  # by codelet and node, the first such task
         self._fresh: dict[int, int] = {}  # by datum, the nodes that hold its value, a bit each
         self._references: dict[tuple[int, int], int] = {}  # by datum and GPU
         self._held = [0] * len(nodes)
@@ -76,17 +76,45 @@ class ManualData:
                 f"the up-to-date one in {self.nodes[destination].name}"
             )
 
+    def implicit_region(self, cost: Cost, modes: dict[int, int]) -> tuple[int, list[int]]:
+        """The GPU of a task with these manual data, and those to copy there for it alone.
+
+        An OpenACC kernel copies in and out what no region holds. A task does the same, unless it
+        is quicker on the host, or the user has asked for `regions` and so for no such copies.
+        """
+        gpus, holding = self._able_gpus(cost, list(modes))
+        node = (holding or gpus or [-1])[0]
+        absent = [datum for datum in modes if (datum, node) not in self._references]
+        if node < 0 or not absent or not self._implied_regions.issuperset(absent):
+            return node, []
+        on_gpu, room = cost.seconds[node], self._held[node]
+        for datum in absent:
+            size, home = self.data[datum].size, self.homes[datum]
+            room += charged_size(size, self.slab_size)
+            on_gpu += self._copies.seconds(home, node, size) if modes[datum] & READ else 0.0
+            on_gpu += self._copies.seconds(node, home, size) if modes[datum] & WRITE else 0.0
+        on_host = NEVER if holding else cost.seconds[self.homes[absent[0]]]
+        if on_host <= on_gpu or (on_host != NEVER and 0 < self.nodes[node].capacity < room):
+            return node, []
+        return node, absent
+
+    def _able_gpus(self, cost: Cost, data: list[int]) -> tuple[list[int], list[int]]:
+        """The GPUs that can run a task, and those of them that hold some of its data."""
+        gpus = [n for n, node in enumerate(self.nodes) if node.is_gpu and cost.nodes & (1 << n)]
+        return gpus, [n for n in gpus if any((datum, n) in self._references for datum in data)]
+
     def place(self, task: str, cost: Cost, operands: list[tuple[int, int]]) -> int:
         """The node where a task with these manual operands runs: the GPU that has its data."""
         able = [node for node in range(len(self.nodes)) if cost.nodes & (1 << node)]
-        gpus = [node for node in able if self.nodes[node].is_gpu]
-        holding = [n for n in gpus if any((d, n) in self._references for d, _ in operands)]
+        gpus, holding = self._able_gpus(cost, [datum for datum, _ in operands])
         home = self.homes[operands[0][0]]
         candidates = holding or ([home] if home in able else gpus or able)
         faults = {node: self._fault(task, operands, node) for node in candidates}
         node = next((node for node in candidates if faults[node] is None), candidates[0])
         if (fault := faults[node]) is not None:
             raise fault
+        if min(cost.seconds) < cost.seconds[node]:
+            self._confined.setdefault((cost.kernel.codelet, node), task)
         for datum, mode in operands:
             if mode & WRITE:
                 self._fresh[datum] = 1 << node
@@ -113,6 +141,12 @@ class ManualData:
         return None
 
     def finish(self) -> None:
+        for node in dict.fromkeys(node for _, node in self._confined):
+            tasks = [f"'{task}'" for (_, n), task in self._confined.items() if n == node]
+            warn(
+                f"the data policy keeps {listing(tasks, 4)} on {self.nodes[node].name}, where the "
+                "data are, though the kernel is quicker on another device"
+            )
         stranded = [
             self._name(datum)
             for datum, fresh in self._fresh.items()

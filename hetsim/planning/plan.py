@@ -22,6 +22,10 @@ SYNCHRONOUS: Final = 1  # the program submits nothing more until the step has en
 COMMUTES: Final = 2
 LATE_OPERANDS: Final = 4  # some operands move only when the worker has nothing else in hand
 
+# What becomes of a value after its last use, unless it is kept.
+DROPPED: Final = 1  # its replicas become invalid, and their buffers are the first to be evicted
+FREED: Final = 2  # its buffers are given up at once as well
+
 
 def charged_size(size: int, slab_size: int) -> int:
     """What a buffer takes of a GPU's capacity, with its share of what a slab cannot use."""
@@ -41,6 +45,7 @@ class Cost:
         self.sole_node = -1  # set where the task itself allows only one node
         # These repeat the kernel's fields, because compiled code reads a dataclass slowly.
         self.stated_gpu_time = kernel.time.get("gpu", 0.0)
+        self.cores = kernel.cores
         self.blocking = kernel.blocking
         self.asynchronous = kernel.asynchronous
         self.argument_size = kernel.argument_size
@@ -69,6 +74,15 @@ class Move:
         self.cause = cause
 
 
+class Lifetimes:
+    """The values that the runtime may drop. With none, the columns are empty."""
+
+    def __init__(self) -> None:
+        self.value_of_operand = vec[i32]()  # -1 for an operand that uses no such value
+        self.uses = vec[i32]()  # these two go by value
+        self.fates = vec[u8]()
+
+
 class Program:
     """The steps in an order that agrees with their dependencies, with regions spelt out.
 
@@ -95,9 +109,13 @@ class Program:
         self.source = OptionalColumn("source", 0)  # these two are the nodes of a COPY or a MEMSET
         self.destination = OptionalColumn("destination", 0)
         self.moves: dict[int, Move] = {}
+        self.lifetimes = Lifetimes()
+        self.is_distributed = False  # each rank has a submitter and a scheduler of its own
+        # The data past the graph's own: for each, the datum that it copies, and its host.
+        self.local_copies: list[tuple[int, int]] = []
         self.regions: list[str] = []
         self.resizes: list[tuple[int, int, int]] = []  # a step, a datum and its new size
-        # For each class, an example, or the class that it narrows and the node that it is bound to.
+        # For each class, an example, or the class that it narrows and the nodes that are left.
         self.classes: list[ClassExample | tuple[int, int]] = []
 
     def operands(self, step: int) -> list[tuple[int, int]]:
@@ -125,8 +143,10 @@ class Program:
 class CopyEstimates:
     """How long schedulers believe that a copy takes. They ignore what else is on its route."""
 
-    def __init__(self, network: Network, node_count: int, pessimism: float) -> None:
-        self._node_count = node_count
+    def __init__(self, network: Network, layout: "Layout", pessimism: float) -> None:
+        self._node_count = node_count = len(layout.nodes)
+        # By node, the first host of its rank, through which go the copies that have no route.
+        self.gateways = vec[i32]([layout.first_hosts[node.rank] for node in layout.nodes])
         self._latency = vec[float]([NEVER] * (node_count * node_count))
         self._time_per_byte = vec[float]([0.0] * (node_count * node_count))
         for (source, destination), route in network.routes.items():
@@ -142,13 +162,16 @@ class CopyEstimates:
         return self._latency[pair] + size * self._time_per_byte[pair]
 
     def seconds(self, source: int, destination: int, size: int) -> float:
-        """With no direct route, the copy goes through the first host."""
+        """With no direct route, the copy goes through the gateways."""
         if source == destination or size == 0:
             return 0.0
         time = self.direct(source, destination, size)
-        if time == NEVER:
-            return self.seconds(source, 0, size) + self.seconds(0, destination, size)
-        return time
+        if time != NEVER:
+            return time
+        hop: int = self.gateways[destination]
+        if hop == destination:
+            hop = self.gateways[source]
+        return self.seconds(source, hop, size) + self.seconds(hop, destination, size)
 
 
 class Layout:
@@ -166,6 +189,11 @@ class Layout:
         self.nodes = nodes
         self.workers = workers  # GPUs, then CPUs
         self.host_count = len(platform.hosts)
+        ranks = [node.rank for node in nodes]
+        self.first_hosts = [ranks.index(rank) for rank in range(max(ranks) + 1)]
+        self.rank_nodes = [0] * len(self.first_hosts)  # the nodes of each rank, a bit each
+        for node, rank in enumerate(ranks):
+            self.rank_nodes[rank] |= 1 << node
 
 
 class PlannedData:
@@ -175,6 +203,16 @@ class PlannedData:
         self.data = data
         self.starts = starts  # the node that holds the value at first, or -1 if it has none
         self.homes = homes  # the host that it is written back to
+        # These have the policy `regions` only because some region names them.
+        self.implied_regions: set[int] = set()
+
+    def with_local_copies(self, program: Program) -> "PlannedData":
+        copies = program.local_copies
+        return PlannedData(
+            self.data + [self.data[datum] for datum, _ in copies],
+            self.starts + [-1] * len(copies),
+            self.homes + [host for _, host in copies],
+        )
 
 
 class Plan:
@@ -195,6 +233,8 @@ class Plan:
         self.workers = layout.workers
         self.host_count = layout.host_count
         self.network, self.copy_estimates = routing
+        self.first_hosts = layout.first_hosts
+        data = data.with_local_copies(program)
         self.data = data.data
         self.starts = data.starts
         self.homes = data.homes

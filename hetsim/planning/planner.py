@@ -1,5 +1,6 @@
 """Makes a plan from its parts, each of which is made again only when its own inputs change."""
 
+from collections import Counter
 from dataclasses import fields, replace
 
 from hetsim.core.errors import InputError
@@ -35,7 +36,7 @@ def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
 
     pessimism = parameters.transfer_estimate_factor
     if parameters.transfer_estimate_per_gpu:
-        pessimism *= max(len(platform.gpus), 1)
+        pessimism *= max(Counter(gpu.rank for gpu in platform.gpus).values(), default=1)
     routing = memo.get("routes", (platform, pessimism), lambda: _routing(layout, pessimism))
 
     data = memo.get(
@@ -48,13 +49,22 @@ def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
     policies = [datum.policy for datum in data.data]
     # Data that the program moves itself bind each task to a node that can run it.
     is_bound = any(policy is not None and policy.manual for policy in dict.fromkeys(policies))
-    binding = (data.starts, data.homes, durations | {"speedups": {}}) if is_bound else None
-    rules = (scenario.data.regions, parameters.synchronous, parameters.slab_size)
+    binding = (data.starts, data.homes, durations) if is_bound else None
+    # Whether a task outside their regions is worth its copies depends on the links too.
+    implicit = (data.implied_regions, routing) if data.implied_regions else None
+    rules = (
+        scenario.data.regions,
+        parameters.synchronous,
+        parameters.slab_size,
+        parameters.drop_dead_temporaries,
+    )
     has_copies = any(kind[0] >= Action.COPY for kind in graph.steps.directive_kinds)
+    # On a cluster, tasks are confined to ranks, and are refused where no worker can run them.
+    ranks = (layout.nodes, layout.workers, data.homes) if len(layout.first_hosts) > 1 else None
     program = memo.get(
         "program",
-        (workload, policies, rules, binding, memories if has_copies else None),
-        lambda: ProgramBuilder(scenario, layout, data, table).build(),
+        (workload, policies, rules, binding, implicit, ranks, memories if has_copies else None),
+        lambda: ProgramBuilder(scenario, layout, data, table, routing[1]).build(),
     )
     # A list of examples stands for its program, which may then be forgotten before its costs are.
     costs = memo.get(
@@ -67,7 +77,7 @@ def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
 
 def _routing(layout: Layout, pessimism: float) -> tuple[Network, CopyEstimates]:
     network = build_network(layout.platform)
-    return network, CopyEstimates(network, len(layout.nodes), pessimism)
+    return network, CopyEstimates(network, layout, pessimism)
 
 
 def _duration_inputs(scenario: Scenario, layout: Layout) -> dict[str, object]:

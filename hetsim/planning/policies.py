@@ -45,9 +45,12 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
                 scenario.place_of("workload"),
                 suggest(datum.home, memories),
             )
-        policy = policy_of.get(index) or datum.policy or rules.policy or implied.get(index)
+        stated = policy_of.get(index) or datum.policy or rules.policy
+        policy = stated or implied.get(index)
         if policy is None or not platform.gpus:  # as OpenACC does, fall back to the host
             policy = Policy.CACHED
+        if policy is Policy.REGIONS and stated is None:
+            planned.implied_regions.add(index)
         pinned = pinned_of.get(index, rules.pinned if datum.pinned is None else datum.pinned)
         node = memories[home]
         if datum.owner not in (-1, ranks[node]):
@@ -87,11 +90,15 @@ def _implied_policies(scenario: Scenario) -> dict[int, Policy]:
     implied: dict[int, Policy] = {}
     regions = [span.region for span in scenario.data.regions]
     regions += [region for *_, region, _ in graph.steps.directive_kinds if region is not None]
-    for index in np.flatnonzero(np.asarray(graph.steps.action) == Action.ALLOCATE).tolist():
-        implied.update(dict.fromkeys(graph.steps[index].data, Policy.EXPLICIT))
+    implied.update(dict.fromkeys(data_named_by(graph, Action.ALLOCATE), Policy.EXPLICIT))
     for region in dict.fromkeys(regions):
         implied.update(dict.fromkeys(clauses(graph, region), Policy.REGIONS))
     return implied
+
+
+def data_named_by(graph: TaskGraph, *actions: Action) -> set[int]:
+    steps = np.flatnonzero(np.isin(np.asarray(graph.steps.action), actions))
+    return {datum for step in steps.tolist() for datum in graph.steps[step].data}
 
 
 def clauses(graph: TaskGraph, region: Region) -> dict[int, tuple[bool, bool]]:

@@ -9,25 +9,27 @@ import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i32
 
-from hetsim.core.program import ANY_ORDER, TASK, WAIT, Action
-from hetsim.core.queues import Fifo, PriorityQueue
+from hetsim.core.program import TASK, WAIT, Action
+from hetsim.core.queues import Fifo
 from hetsim.planning.plan import COMMUTES, SYNCHRONOUS, Plan
 from hetsim.runtime import log
+from hetsim.runtime.commute import CommuteLocks
 from hetsim.runtime.data.manager import Access
 from hetsim.runtime.machine import Thread
-from hetsim.runtime.scheduler import Scheduler, SchedulerContext
+from hetsim.runtime.scheduler import SchedulerContext
 from hetsim.runtime.tasks import PUSHED, READY, Task, Worker
 
 _PROGRESS_EVERY: Final = 4096
 _ENDED: Final = -1
-_COPY: Final = int(Action.COPY)  # it and the later actions are plain operations on a stream
+_COPY: Final = int(Action.COPY)
+_MEMSET: Final = int(Action.MEMSET)
 
 
 class Releaser(Thread):
     """A thread that can make steps ready. It then pushes them itself, one at a time."""
 
-    def __init__(self, dispatcher: Dispatcher, worker: Worker | None) -> None:
-        super().__init__(dispatcher.machine)
+    def __init__(self, dispatcher: Dispatcher, rank: int, worker: Worker | None = None) -> None:
+        super().__init__(dispatcher.machine, rank)
         self.dispatcher = dispatcher
         self.owner = worker
         self.unpushed: Fifo[Task] = Fifo()
@@ -39,15 +41,16 @@ class Releaser(Thread):
         self._push_paid = not self._push_paid
         if self._push_paid:
             return self._push_overhead
-        self.dispatcher.push(self.unpushed.take(), self)
-        return self.dispatcher.scheduling_time()
+        return self.dispatcher.push(self.unpushed.take(), self)
 
 
 class Submitter(Releaser):
     """One of the program's own threads."""
 
-    def __init__(self, dispatcher: Dispatcher, steps: vec[i32]) -> None:
-        super().__init__(dispatcher, None)
+    def __init__(self, dispatcher: Dispatcher, number: int, steps: vec[i32]) -> None:
+        threads_per_rank = max(len(dispatcher.plan.scenario.graph.threads), 1)
+        is_distributed = dispatcher.program.is_distributed
+        super().__init__(dispatcher, number // threads_per_rank if is_distributed else 0)
         self.blocked_on = -1
         self._steps = steps  # its own, in order; left empty where it is the only thread
         self._count: int = len(steps) or dispatcher.plan.step_count
@@ -105,16 +108,20 @@ class DirectiveAccess(Access):
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, context: SchedulerContext) -> None:
+    def __init__(self, plan: Plan, contexts: list[SchedulerContext]) -> None:
+        context = contexts[0]
         self.plan = plan
         self.program = plan.program
-        self.scheduler = Scheduler(context)  # `start` puts the real one in its place
         self.machine = context._machine
         self.data = context._data
         self.log = log.StepLog(plan.step_count)
         self.released = 0
         self.progress: Callable[[int, int], None] | None = None
-        self._context = context
+        self._contexts = contexts
+        of_node = {worker.node: each for each in contexts for worker in each.workers}
+        self._context_of_class = vec[SchedulerContext](
+            [of_node.get(cost.nodes.bit_length() - 1, context) for cost in plan.costs]
+        )
         self._tasks = context._table
         self._forgets = False
         # By step: its predecessors that have not ended, plus one until it is submitted.
@@ -122,9 +129,8 @@ class Dispatcher:
         offsets = plan.program.predecessor_offsets
         for step in range(plan.step_count):
             self._waiting[step] = offsets[step + 1] - offsets[step] + 1
-        # For each datum that a commuting task holds, the tasks that wait for it.
-        self._locks: dict[int, PriorityQueue[Task]] = {}
-        self.unscheduled = Unscheduled(self, None)  # `Execution` puts the real one in its place
+        self._locks = CommuteLocks(plan.program)
+        self.unscheduled = Unscheduled(self, 0)  # `Execution` puts the real one in its place
         self._submitted = 0
         # No thread submits a step past a wait before that has been submitted itself.
         waits = np.flatnonzero(np.asarray(plan.program.action) == WAIT)
@@ -135,33 +141,26 @@ class Dispatcher:
     def _make_submitters(self) -> dict[int, Submitter]:
         column = self.program.details.thread
         if not len(column.values):
-            return {0: Submitter(self, vec[i32]())}
+            return {0: Submitter(self, 0, vec[i32]())}
         threads = column.array(self.plan.step_count)
         order = np.argsort(threads, kind="stable").astype(np.int32)
         numbers, firsts = np.unique(threads[order], return_index=True)
         pairs = zip(numbers.tolist(), np.split(order, firsts[1:]), strict=True)
-        return {number: Submitter(self, vec[i32](steps)) for number, steps in pairs}
+        return {number: Submitter(self, number, vec[i32](steps)) for number, steps in pairs}
 
     def _submitter_of(self, step: int) -> Submitter:
         thread = self.program.details.thread.whole(min(step, self.plan.step_count - 1))
         return self._submitters[thread]
 
-    def start(self, scheduler: Scheduler) -> None:
-        self.scheduler = self._context._policy = scheduler
+    def start(self) -> None:
         # A user's policy may hold a task and meet it again after it has ended. A built-in one
         # never does, which saves the memory of an object for each task.
-        self._forgets = type(scheduler).__module__.startswith("hetsim.schedulers.")
+        self._forgets = type(self._contexts[0]._policy).__module__.startswith("hetsim.schedulers.")
         for submitter in self._submitters.values():
             submitter.wake()
 
     def has_ended(self, step: int) -> bool:
         return self._waiting[step] == _ENDED
-
-    def scheduling_time(self) -> float:
-        """What the scheduler's work has cost since this was last asked."""
-        owed = self._context._owed
-        self._context._owed = 0.0
-        return owed
 
     def submit(self, step: int, by: Submitter) -> None:
         self._submitted += 1
@@ -186,28 +185,36 @@ class Dispatcher:
     def make_ready(self, task: Task, by: Releaser) -> None:
         self.log.mark(task.index, log.READY, self.machine.now)
         task._state = READY
-        self._admit(task, by)
+        if self.program.flags[task.index] & COMMUTES:
+            self._locks.request(task, by.unpushed)
+        else:
+            by.unpushed.add(task)
 
-    def push(self, task: Task, by: Releaser) -> None:
+    def push(self, task: Task, by: Releaser) -> float:
+        """Returns the time that the scheduler's work takes."""
         step, access = task.index, task._access
         action: int = self.program.action[step]
-        if action >= _COPY or self.plan.stream_node(step) >= 0:
+        if _COPY <= action <= _MEMSET or self.plan.stream_node(step) >= 0:
             self.unscheduled.begin(task)
-            return
+            return 0.0
         if action == TASK:
             task._state = PUSHED
-            task.released_by = by.owner
+            context = self._context_of_class[task._cost.index]
+            if len(self._contexts) == 1 or by.rank == context.workers[0].rank:
+                task.released_by = by.owner
             if task._cost.sole_node >= 0:
                 self.data.prefetch(access, task._cost.sole_node)
-            self.scheduler.push(task)
-            self.scheduler.wake_for(task)
-            return
+            context._policy.push(task)
+            context._policy.wake_for(task)
+            return context._take_owed()
         for moment in range(log.TAKEN, log.END):
             self.log.mark(step, moment, self.log.time(step, log.READY))
-        access = task._access = DirectiveAccess(step, 0, access.first, access.end)
+        priority = task.priority if action > _MEMSET else 0  # only messages have one
+        access = task._access = DirectiveAccess(step, priority, access.first, access.end)
         self.data.begin_directive(access, action)
         if access.missing == 0:
             self.end_directive(access, by)
+        return 0.0
 
     def end_directive(self, access: Access, by: Releaser) -> None:
         self.data.end_directive(access, self.program.action[access.step])
@@ -219,10 +226,10 @@ class Dispatcher:
         self._waiting[step] = _ENDED
         self.log.mark(step, log.RELEASED, self.machine.now)
         self.released += 1
+        if program.flags[step] & COMMUTES:
+            self._locks.release(self._tasks.task(step), by.unpushed)
         if self._forgets:
             self._tasks.forget(step)
-        if program.flags[step] & COMMUTES:
-            self._unlock(step, by)
         first: int = program.successor_offsets[step]
         end: int = program.successor_offsets[step + 1]
         for edge in range(first, end):
@@ -237,30 +244,3 @@ class Dispatcher:
             self.data.gather_results()
         if self.released % _PROGRESS_EVERY == 0 and self.progress is not None:
             self.progress(self.released, self.plan.step_count)
-
-    def _admit(self, task: Task, by: Releaser) -> None:
-        if not self.program.flags[task.index] & COMMUTES or self._lock(task):
-            by.unpushed.add(task)
-
-    def _lock(self, task: Task) -> bool:
-        """Takes all the data that the task commutes on, or none, so that no two can deadlock."""
-        needed = self._commuting_data(task.index)
-        for datum in needed:
-            if datum in self._locks:
-                self._locks[datum].add(task, task.priority)
-                return False
-        for datum in needed:
-            self._locks[datum] = PriorityQueue()
-        return True
-
-    def _unlock(self, step: int, by: Releaser) -> None:
-        for datum in self._commuting_data(step):
-            waiting = self._locks.pop(datum)
-            while waiting.length and datum not in self._locks:
-                self._admit(waiting.take(), by)
-            if waiting.length:
-                self._locks[datum] = waiting
-
-    def _commuting_data(self, step: int) -> list[int]:
-        operands = self.program.operands(step)
-        return list(dict.fromkeys([datum for datum, mode in operands if mode & ANY_ORDER]))

@@ -13,7 +13,8 @@ from hetsim.runtime.machine import Machine
 from hetsim.runtime.recording import record
 from hetsim.runtime.scheduler import PolicyError, Scheduler, SchedulerContext
 from hetsim.runtime.streams import StreamDriver
-from hetsim.runtime.tasks import PUSHED, WAITING
+from hetsim.runtime.tasks import PUSHED, WAITING, TaskTable
+from hetsim.runtime.teams import Teams
 from hetsim.runtime.worker import HostDriver, WorkerThread
 
 
@@ -26,24 +27,35 @@ class Execution:
         machine: Machine,
         make_scheduler: Callable[[SchedulerContext], Scheduler],
         progress: Callable[[int, int], None] | None = None,
+        *,
+        spans_cluster: bool = False,
     ) -> None:
         self.plan = plan
         self.machine = machine
         self.data = DataManager(plan, machine)
-        self._context = SchedulerContext(plan, machine, self.data)
-        self._dispatcher = Dispatcher(plan, self._context)
+        self._tasks = TaskTable(plan, self.data)
+        is_split = plan.program.is_distributed and not spans_cluster
+        groups: dict[int, list[int]] = {}
+        for number, info in enumerate(plan.workers):
+            groups.setdefault(plan.nodes[info.node].rank if is_split else 0, []).append(number)
+        self._contexts = [SchedulerContext(self._tasks, machine, each) for each in groups.values()]
+        self._dispatcher = Dispatcher(plan, self._contexts)
         self._dispatcher.progress = progress
         self._dispatcher.unscheduled = StreamDriver(self._dispatcher)
         # The drivers are added in the order of their nodes: hosts first, and then GPUs.
-        for _ in range(plan.host_count):
-            HostDriver(self._dispatcher)
-        for worker in self._context.workers:
-            WorkerThread(self._dispatcher, worker)
-        scheduler = make_scheduler(self._context)
-        # Listing the candidates is slow, so only a policy that wants the choice is asked.
-        if type(scheduler).choose_eviction is not Scheduler.choose_eviction:
-            self.data.delegate_eviction(self._context._choose_eviction)
-        self._dispatcher.start(scheduler)
+        for host in range(plan.host_count):
+            HostDriver(self._dispatcher, host)
+        teams = [Teams() for _ in plan.nodes]
+        workers = {w._number: (w, context) for context in self._contexts for w in context.workers}
+        for _, (worker, context) in sorted(workers.items()):
+            WorkerThread(self._dispatcher, worker, context, teams[worker.node])
+        for context in self._contexts:
+            context._policy = make_scheduler(context)
+            # Listing the candidates is slow, so only a policy that wants the choice is asked.
+            if type(context._policy).choose_eviction is not Scheduler.choose_eviction:
+                for worker in context.workers:
+                    self.data.delegate_eviction(worker.node, context._choose_eviction)
+        self._dispatcher.start()
 
     def timeline(self, label: str) -> Timeline:
         dispatcher, exact = self._dispatcher, self.machine.exact_durations
@@ -52,12 +64,12 @@ class Execution:
         timeline = record(self.plan, dispatcher.log, *self.data.take_tables(), label, exact)
         if timeline.streams:  # a static plan leaves the streams' kernels out
             return timeline
-        return replace(timeline, planned_makespan=dispatcher.scheduler.planned_makespan)
+        return replace(timeline, planned_makespan=self._contexts[0]._policy.planned_makespan)
 
     def _explain_deadlock(self, scheduler: str) -> HetsimError:
         plan, dispatcher = self.plan, self._dispatcher
         left = [step for step in range(plan.step_count) if not dispatcher.has_ended(step)]
-        unfinished = [self._context._table.task(step) for step in left]
+        unfinished = [self._tasks.task(step) for step in left]
         stuck = [task for task in unfinished if task._access.missing]
         for task in stuck:
             worker, move = dispatcher.log.worker[task.index], plan.program.moves.get(task.index)

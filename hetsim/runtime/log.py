@@ -7,7 +7,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i16, i32, u8
 
 from hetsim.core.details import OptionalColumn
-from hetsim.core.timeline import Allocations, Copies, Floats, Ints
+from hetsim.core.timeline import Allocations, Copies, CoWorkers, Floats, Ints
 from hetsim.runtime.machine import Copy
 
 # The moments of a step's life, as `Steps` describes them.
@@ -30,6 +30,7 @@ class StepLog:
         self._times = vec[float]([0.0] * (count * _MOMENTS))
         self.worker = vec[i16]([-1] * count)
         self.stalls: dict[int, float] = {}
+        self._co_workers = vec[i32]()  # pairs of a step and a worker
         self.duration = OptionalColumn("duration", 0.0)  # of a stream's task, had it been alone
 
     def mark(self, step: int, moment: int, time: float) -> None:
@@ -37,6 +38,14 @@ class StepLog:
 
     def time(self, step: int, moment: int) -> float:
         return self._times[step * _MOMENTS + moment]
+
+    def add_co_workers(self, step: int, workers: list[int]) -> None:
+        for worker in workers:
+            self._co_workers = append(append(self._co_workers, step), worker)
+
+    def co_workers(self) -> CoWorkers:
+        pairs = np.asarray(self._co_workers)
+        return CoWorkers(pairs[::2], pairs[1::2])
 
     def column(self, moment: int) -> Floats:
         return np.asarray(self._times)[moment::_MOMENTS]

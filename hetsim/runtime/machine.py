@@ -25,8 +25,9 @@ class Activity:
 class Thread:
     """A serial activity on the host: the program, a worker, or a mover of data."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, rank: int) -> None:
         self.machine = machine
+        self.rank = rank  # the machine of a cluster that it runs on
         self.asleep = True
         self.alerted = False  # something has happened since the thread last looked
         # A thread waits in one of the machine's lists at a time, which these fields link up.

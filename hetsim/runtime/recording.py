@@ -1,5 +1,7 @@
 """Lays a finished run out as a timeline, which shares the columns of its plan and its logs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hetsim.core.program import TASK
@@ -17,13 +19,21 @@ def record(
     exact_durations: bool,
 ) -> Timeline:
     steps = _steps(plan, step_log)
+    count = len(plan.scenario.graph.data)
+    if plan.program.local_copies:  # a timeline knows a local copy as the datum that it copies
+        # The last entry is for the copies of no datum, which have -1.
+        copied = [datum for datum, _ in plan.program.local_copies]
+        original = np.array([*range(count), *copied, -1], np.int32)
+        steps = replace(steps, operand_datum=original[steps.operand_datum])
+        copies = replace(copies, datum=original[copies.datum])
+        allocations = replace(allocations, datum=original[allocations.datum])
     charges_launches = plan.parameters.model_launch_costs and bool(plan.platform.gpus)
     return Timeline(
         scheduler=scheduler,
         nodes=tuple(plan.nodes),
         workers=tuple(plan.workers),
         network=plan.network,
-        data=tuple(plan.data),
+        data=tuple(plan.data[:count]),
         regions=tuple(plan.program.regions),
         classes=tuple([_task_class(cost, charges_launches) for cost in plan.costs]),
         steps=steps,
@@ -35,6 +45,7 @@ def record(
         exact_durations=exact_durations,
         threads=tuple(plan.scenario.graph.threads),
         streams=tuple(plan.scenario.graph.streams),
+        co_workers=step_log.co_workers(),
         price_per_hour=plan.scenario.platform.total_price,
     )
 

@@ -12,8 +12,7 @@ from mypy_extensions import mypyc_attr
 
 from hetsim.core.errors import RunError
 from hetsim.core.program import TASK
-from hetsim.planning.plan import Plan
-from hetsim.runtime.data.manager import Buffer, DataManager
+from hetsim.runtime.data.manager import Buffer
 from hetsim.runtime.machine import Activity, Machine
 from hetsim.runtime.tasks import PUSHED, Task, TaskTable, Worker
 
@@ -39,24 +38,26 @@ class Memory(NamedTuple):
     is_gpu: bool
     capacity: int  # usable bytes; 0 is unlimited
     used: int  # by the buffers of a GPU at this moment
+    rank: int  # the number of its machine, in a cluster
 
 
 class SchedulerContext:
     """A scheduler's view of a run. It holds predictions, never what will really happen."""
 
-    def __init__(self, plan: Plan, machine: Machine, data: DataManager) -> None:
-        races = Random(f"races {plan.seed}")
-        self.workers = [  # GPUs, then CPUs
-            Worker(index, info.name, info.node, info.node >= plan.host_count, races)
-            for index, info in enumerate(plan.workers)
-        ]
+    def __init__(self, table: TaskTable, machine: Machine, numbers: list[int]) -> None:
+        """The scheduler has the workers of these numbers: all of them, or those of one rank."""
+        plan = table._plan
+        rank = plan.nodes[plan.workers[numbers[0]].node].rank
+        seed = f"{plan.seed} on {rank}" if rank else str(plan.seed)
+        races = Random(f"races {seed}")
+        self.workers = [Worker(plan, n, index, races) for index, n in enumerate(numbers)]
         self.parameters = plan.parameters
-        self.random = Random(f"scheduler {plan.seed}")
+        self.random = Random(f"scheduler {seed}")
         self._plan = plan
         self._machine = machine
-        self._data = data
-        self._table = TaskTable(plan, data)
-        self._policy: Scheduler | None = None  # set once it has been built
+        self._data = table._data
+        self._table = table
+        self._policy = Scheduler(self)  # the real one takes its place once it has been built
         self._alarm = _Alarm(self)
         self._owed = 0.0  # seconds that the scheduler's work in the current push or pop takes
         self._placement_overhead = plan.parameters.placement_overhead
@@ -68,8 +69,10 @@ class SchedulerContext:
         return self._machine.now
 
     def tasks(self) -> list[Task]:
-        """Every task of the program, ready or not, each after those that it depends on."""
-        return [step for step in self.steps() if step.is_task]
+        """Every task for these workers, ready or not, each after those that it depends on."""
+        plan, nodes = self._plan, sum({1 << worker.node for worker in self.workers})
+        own = [step for step in range(plan.step_count) if plan.cost(step).nodes & nodes]
+        return [self._table.task(step) for step in own if plan.is_scheduled(step)]
 
     def steps(self) -> list[Task]:
         """The tasks, and the steps between them that run nothing, each at its own `index`."""
@@ -84,10 +87,11 @@ class SchedulerContext:
 
     def memories(self) -> list[Memory]:
         """Hosts, then GPUs."""
-        return [
-            Memory(node, info.name, info.is_gpu, info.capacity, self._data.bytes_used(node))
-            for node, info in enumerate(self._plan.nodes)
-        ]
+        return [self._memory(node) for node in range(len(self._plan.nodes))]
+
+    def _memory(self, node: int) -> Memory:
+        info, used = self._plan.nodes[node], self._data.bytes_used(node)
+        return Memory(node, info.name, info.is_gpu, info.capacity, used, info.rank)
 
     def predicted_transfer(self, task: Task, worker: Worker) -> float:
         """Seconds to bring the inputs that are neither in the worker's memory nor on their way."""
@@ -124,16 +128,28 @@ class SchedulerContext:
         """Starts bringing one input of a task that may not be ready yet, if there is room."""
         self._data.send(datum, task._access, worker.node)
 
+    def assign_team(self, task: Task, workers: list[Worker]) -> None:
+        """Names all the workers of a wide task, which otherwise gets the first to be free."""
+        is_whole = len(set(workers)) == len(workers) and len({each.node for each in workers}) == 1
+        if not is_whole or len(workers) != task.workers_needed(workers[0]):
+            raise ValueError(f"{workers} are not the workers that '{task.name}' needs on one host")
+        task._team = list(workers)
+
     def wake_at(self, time: float) -> None:
         """Has the policy's `woken` called at that time, unless the program has ended by then."""
         if not -inf < time < inf:
             raise ValueError(f"a scheduler cannot be woken at {time} s")
         self._alarm.add(max(time, self.now))
 
+    def _take_owed(self) -> float:
+        """What the scheduler's work has cost since this was last asked."""
+        owed = self._owed
+        self._owed = 0.0
+        return owed
+
     def _choose_eviction(self, node: int, buffers: list[Buffer]) -> int:
         """The datum whose buffer the policy gives up, or -1 if it leaves that to the runtime."""
-        assert self._policy is not None
-        memory = self.memories()[node]
+        memory = self._memory(node)
         chosen = self._policy.choose_eviction(memory, list(buffers))
         if chosen is None:
             return -1
@@ -166,7 +182,7 @@ class _Alarm(Activity):
     def time_is_up(self) -> None:
         context = self._context
         self._pending.remove(heappop(self._times))
-        if context._policy is None or not self.is_needed():
+        if not self.is_needed():
             return
         last_start = max([worker.running_since for worker in context.workers])
         is_busy = context.now > self._last_rang and context._machine.under_way() > len(self._times)
@@ -192,6 +208,11 @@ class Scheduler:
         """Whether tasks get a codelet's fastest implementation on each device, or its first."""
         return False
 
+    @classmethod
+    def spans_cluster(cls) -> bool:
+        """Whether it has all workers even where data have owners, and not one machine's."""
+        return False
+
     def push(self, task: Task) -> None:
         """Takes charge of a task that has become ready."""
         raise NotImplementedError
@@ -207,6 +228,11 @@ class Scheduler:
 
     def task_started(self, task: Task, worker: Worker) -> None:
         """The worker's earlier kernels have ended, and this one is launched."""
+
+    def task_joined(self, task: Task, worker: Worker) -> None:
+        """A worker is now held by a wide task that another took, and will not pop until it ends."""
+        for other in self.workers:
+            other.call()
 
     def task_ended(self, task: Task, worker: Worker) -> None:
         """Is called before the task's successors are pushed."""

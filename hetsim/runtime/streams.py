@@ -68,7 +68,7 @@ class StreamDriver(Unscheduled):
     """Stands for the CUDA driver, which starts each step as soon as it is ready, at no cost."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__(dispatcher, None)
+        super().__init__(dispatcher, 0)
         self.continued: Fifo[Operation] = Fifo()
         self._plan = dispatcher.plan
         self._details = dispatcher.program.details
@@ -148,7 +148,7 @@ class StreamDriver(Unscheduled):
                 for datum, size in launch.resizes:
                     data.resize(datum, size)
                 if self._plan.program.flags[step] & LATE_OPERANDS:
-                    data.copy_out(access)
+                    data.copy_out(access, launch.node)
             else:
                 data.release(access, launch.node)
                 self._log.mark(step, log.START, launch.start)

@@ -25,14 +25,19 @@ ENDED: Final = 4
 class Worker:
     """A CPU core, or a GPU with its driver thread."""
 
-    def __init__(self, index: int, name: str, node: int, is_gpu: bool, races: Random) -> None:
-        self.index = index
-        self.name = name
-        self.node = node  # the number of its memory
-        self.is_gpu = is_gpu
+    def __init__(self, plan: Plan, number: int, index: int, races: Random) -> None:
+        info = plan.workers[number]
+        self.index = index  # among the workers of its scheduler
+        self.name = info.name
+        self.node = info.node  # the number of its memory
+        self.rank = plan.nodes[info.node].rank  # the number of its machine, in a cluster
+        self.is_gpu = info.node >= plan.host_count
+        self.cores = info.cores
         self.idle = True  # it has room for a task, found none, and has not been called since
         self.running: Task | None = None  # the task whose kernel it is running
         self.running_since = 0.0
+        self._number = number  # among all the workers of the run
+        self._is_lent = False  # it has joined the team of a task that another worker took
         self._thread: Thread | None = None
         self._held_tasks: Callable[[], list[Task]] = list
         self._races = races
@@ -54,6 +59,9 @@ class Worker:
             if self._backoff:
                 self._pause = self._backoff * self._races.random()
             self._thread.wake()
+
+
+_ANY_WORKERS: Final[list[Worker]] = []
 
 
 class Operand(NamedTuple):
@@ -79,6 +87,7 @@ class Task:
         self._cost = table._plan.cost(index)
         self._error = table._errors[index] if len(table._errors) else 1.0
         self._state = WAITING
+        self._team = _ANY_WORKERS
         self._access = Access(
             index, self.priority, program.operand_offsets[index], program.operand_offsets[index + 1]
         )
@@ -92,6 +101,14 @@ class Task:
     def predicted_time(self, worker: Worker) -> float:
         """The kernel's duration as schedulers believe it; infinite where it cannot run."""
         return self._cost.predicted[worker.node] * self._error
+
+    def workers_needed(self, worker: Worker) -> int:
+        """How many workers of this one's memory it holds while it runs there."""
+        return 1 if worker.is_gpu else -(-self._cost.cores // worker.cores)
+
+    @property
+    def cores(self) -> int:
+        return self._cost.cores
 
     @property
     def codelet(self) -> str:

@@ -9,8 +9,9 @@ from hetsim.runtime import log
 from hetsim.runtime.data.manager import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.dispatcher import Dispatcher, Releaser
 from hetsim.runtime.machine import Launch, Thread
-from hetsim.runtime.scheduler import PolicyError
+from hetsim.runtime.scheduler import PolicyError, SchedulerContext
 from hetsim.runtime.tasks import ENDED, PUSHED, TAKEN, Task, Worker
+from hetsim.runtime.teams import Team, Teams
 
 # The phases of one turn of a worker's loop.
 _PREPARE: Final = 0  # see whether the task in hand has its operands
@@ -26,11 +27,12 @@ class Job(Launch):
     """A task in the hands of a worker."""
 
     def __init__(self, task: Task, worker: Worker, thread: Thread, is_late: bool) -> None:
-        super().__init__(task.index, task._cost, worker.index, worker.node, thread)
+        super().__init__(task.index, task._cost, worker._number, worker.node, thread)
         self.task = task
         self.access = task._access
         self.is_late = is_late  # some operands move only when the pipeline is empty
         self.awaits_turn = is_late  # and those have not been asked for yet
+        self.team: Team | None = None
         self.fetched = 0.0
         self.faulted = -1.0  # when its page faults began, if it had any
         self.following: Job | None = None  # the next one that its worker launched
@@ -39,10 +41,15 @@ class Job(Launch):
 class WorkerThread(Releaser):
     """The thread of a CPU worker, or the one that drives a GPU."""
 
-    def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
-        super().__init__(dispatcher, worker)
+    def __init__(
+        self, dispatcher: Dispatcher, worker: Worker, context: SchedulerContext, teams: Teams
+    ) -> None:
+        super().__init__(dispatcher, worker.rank, worker)
         parameters, is_gpu = dispatcher.plan.parameters, worker.is_gpu
         self._worker = worker
+        self._context = context
+        self._teams = teams
+        teams.workers.append(worker)
         self._data = dispatcher.data
         self._engine = dispatcher.data.add_driver(self) if is_gpu else None
         self._always_blocks = not is_gpu or parameters.pipeline_depth == 0
@@ -114,7 +121,7 @@ class WorkerThread(Releaser):
         worker = self._worker
         worker.running = task
         worker.running_since = self.machine.now
-        self.dispatcher.scheduler.task_started(task, worker)
+        self._context._policy.task_started(task, worker)
 
     def _blocks(self, job: Job) -> bool:
         return self._always_blocks or job.cost.blocking
@@ -128,6 +135,8 @@ class WorkerThread(Releaser):
         if job.awaits_turn or not job.is_late:
             job.fetched = job.fetched or now
         if self._launched and (job.awaits_turn or self._blocks(job)):
+            return 0.0
+        if job.team is not None and job.team.absent:
             return 0.0
         if job.awaits_turn:
             job.awaits_turn = False
@@ -145,6 +154,8 @@ class WorkerThread(Releaser):
         job = self._fetching
         assert job is not None
         self._fetching = None
+        if job.team is not None:
+            job.team.start(self.machine.now)
         if self._newest is None:
             self._oldest = job
             self._start(job.task)
@@ -174,7 +185,7 @@ class WorkerThread(Releaser):
             for datum, size in job.resizes:
                 self._data.resize(datum, size)
             if job.is_late and worker.is_gpu:
-                self._data.copy_out(job.access)
+                self._data.copy_out(job.access, job.node)
         self._copying_out = job.access.missing > 0
         if self._copying_out:
             return 0.0
@@ -187,7 +198,9 @@ class WorkerThread(Releaser):
         self._data.release(job.access, job.node)
         job.task._state = ENDED
         worker.running = None
-        self.dispatcher.scheduler.task_ended(job.task, worker)
+        if job.team is not None:
+            self.dispatcher.log.add_co_workers(job.step, job.team.disband())
+        self._context._policy.task_ended(job.task, worker)
         self.dispatcher.release(job.step, self)
         if following is not None:
             self._start(following.task)
@@ -225,12 +238,16 @@ class WorkerThread(Releaser):
             return pause
         self._phase = _PREPARE
         if self._fetching is None and self._launched < self._depth:
-            task = self.dispatcher.scheduler.pop(worker)
+            if self._teams.gathering and not worker._is_lent:
+                self._teams.enlist(worker, self._context._policy)
+            if worker._is_lent:
+                return self.sleep()
+            task = self._context._policy.pop(worker)
             worker.idle = task is None
             if task is not None:
                 self._accept(task)
                 operands = task._access.end - task._access.first
-                return self._operand_overhead * operands + self.dispatcher.scheduling_time()
+                return self._operand_overhead * operands + self._context._take_owed()
         return 0.0 if self.alerted else self.sleep()
 
     def _accept(self, task: Task) -> None:
@@ -243,10 +260,12 @@ class WorkerThread(Releaser):
             raise PolicyError("pop", f"it gave task '{task.name}' to {worker.name}, but that {why}")
         step = task.index
         task._state = TAKEN
-        dispatcher.log.worker[step] = worker.index
+        dispatcher.log.worker[step] = worker._number
         dispatcher.log.mark(step, log.TAKEN, self.machine.now)
         job = Job(task, worker, self, dispatcher.program.flags[step] & LATE_OPERANDS != 0)
         self._fetching = job
+        if job.cost.cores > 1 and task.workers_needed(worker) > 1:
+            job.team = self._teams.form(task, worker, self._context._policy)
         job.access.thread = self
         self._data.fetch(job.access, job.node, late=False)
         if job.cost.argument_size and worker.is_gpu:
@@ -263,8 +282,8 @@ class WorkerThread(Releaser):
 class HostDriver(Releaser):
     """Issues the copies into one host memory from the other hosts."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        super().__init__(dispatcher, None)
+    def __init__(self, dispatcher: Dispatcher, node: int) -> None:
+        super().__init__(dispatcher, dispatcher.plan.nodes[node].rank)
         self._engine: CopyEngine = dispatcher.data.add_driver(self)
 
     def advance(self) -> float:

@@ -55,6 +55,7 @@ class Dmda(Scheduler):
         self.beta = _number("beta", beta)
         self.counts_transfers = True
         self.accounts = [Account(worker) for worker in self.workers]
+        self._teams: dict[Task, list[Account]] = {}  # a wide task is in the queue of each
 
     @classmethod
     def picks_implementation(cls) -> bool:
@@ -67,6 +68,9 @@ class Dmda(Scheduler):
         return account.backlog
 
     def push(self, task: Task) -> None:
+        if task.cores > 1:
+            self._push_wide(task)
+            return
         now = self.context.now
         best = self.accounts[0]
         best_fitness = inf
@@ -82,15 +86,39 @@ class Dmda(Scheduler):
             if duration == inf:
                 continue
             available = max(account.free_at, now) + self.backlog_for(task, account)
-            fitness = (
-                self.alpha * (max(available, now + transfer) + duration) + self.beta * transfer
-            )
+            fitness = self._fitness(max(available, now + transfer), duration, transfer)
             if fitness < best_fitness:
                 best = account
                 best_fitness = fitness
                 best_transfer = transfer
         self.context.weighed(len(self.accounts))
         self.book(task, best, now + best_transfer)
+
+    def _fitness(self, start: float, duration: float, transfer: float) -> float:
+        return self.alpha * (start + duration) + self.beta * transfer
+
+    def _push_wide(self, task: Task) -> None:
+        """In each memory, the candidates are the workers that are free first."""
+        now = self.context.now
+        by_node: dict[int, list[tuple[float, int]]] = {}
+        for index, account in enumerate(self.accounts):
+            if task.can_run_on(account.worker):
+                available = max(account.free_at, now) + self.backlog_for(task, account)
+                by_node.setdefault(account.worker.node, []).append((available, index))
+        options = []
+        for candidates in by_node.values():
+            worker = self.workers[candidates[0][1]]
+            team = sorted(candidates)[: task.workers_needed(worker)]
+            transfer = self.context.predicted_transfer(task, worker) * self.counts_transfers
+            start = max(team[-1][0], now + transfer)
+            fitness = self._fitness(start, task.predicted_time(worker), transfer)
+            options.append((fitness, worker.index, start, team))
+        _, _, start, team = min(options)
+        accounts = self._teams[task] = [self.accounts[index] for _, index in team]
+        self.context.weighed(len(self.accounts))
+        self.context.assign_team(task, [account.worker for account in accounts])
+        for account in accounts:
+            self.book(task, account, start)
 
     def book(self, task: Task, account: Account, data_arrives: float) -> None:
         account.free_at = max(account.free_at, self.context.now)
@@ -113,13 +141,38 @@ class Dmda(Scheduler):
         first = account.queue.first()
         if first is None:
             return None
-        booking = account.queue.remove(self.choose(first, worker))
+        if first.item.task.cores > 1:
+            return self._pop_wide(first.item.task)
+        return self.take(account, self.choose(first, worker))
+
+    def _pop_wide(self, task: Task) -> Task | None:
+        """It waits until it is first in all its queues, which agree on the order of tasks."""
+        firsts = [account.queue.first() for account in self._teams[task]]
+        entries = [entry for entry in firsts if entry is not None and entry.item.task is task]
+        if len(entries) < len(firsts):
+            return None
+        for account, entry in zip(self._teams[task], entries, strict=True):
+            self.take(account, entry)
+        return task
+
+    def take(self, account: Account, entry: Entry[Booking]) -> Task:
+        booking = account.queue.remove(entry)
         account.taken.add(booking)
         self._begin(account, booking.transfer, booking.transfer)
         return booking.task
 
+    def task_joined(self, task: Task, worker: Worker) -> None:
+        """The worker's own tasks stay in its queue."""
+
     def task_started(self, task: Task, worker: Worker) -> None:
-        account, duration = self.accounts[worker.index], task.predicted_time(worker)
+        duration = task.predicted_time(worker)
+        if task.cores == 1:
+            self._start(self.accounts[worker.index], duration)
+        else:
+            for account in self._teams[task]:
+                self._start(account, duration)
+
+    def _start(self, account: Account, duration: float) -> None:
         self._begin(account, duration, duration - account.taken.take().transfer)
 
     def _begin(self, account: Account, from_backlog: float, into_hand: float) -> None:
@@ -128,8 +181,15 @@ class Dmda(Scheduler):
         account.free_at = self.context.now + account.in_hand
 
     def task_ended(self, task: Task, worker: Worker) -> None:
-        account = self.accounts[worker.index]
-        account.in_hand -= task.predicted_time(worker)
+        duration = task.predicted_time(worker)
+        if task.cores == 1:
+            self._end(self.accounts[worker.index], duration)
+        else:
+            for account in self._teams.pop(task):
+                self._end(account, duration)
+
+    def _end(self, account: Account, duration: float) -> None:
+        account.in_hand -= duration
         account.unfinished -= 1
         if account.unfinished == 0:  # rounding errors must not break the ties among idle workers
             account.backlog = account.in_hand = 0.0
@@ -167,6 +227,8 @@ class Dmdar(Dmda):
         seen = 0
         while entry is not None and (seen == 0 or seen < self.window):
             task = entry.item.task
+            if task.cores > 1:  # it keeps its turn, since other workers wait for it
+                break
             if task.priority >= urgency:
                 invalid, not_started, unallocated = self.context.missing_bytes(task, worker)
                 if invalid == 0 and unallocated == 0:
@@ -225,11 +287,9 @@ class Dmdasd(Dmdas):
         self._tally(task, account.worker, 1)
         super().book(task, account, data_arrives)
 
-    def pop(self, worker: Worker) -> Task | None:
-        task = super().pop(worker)
-        if task is not None:
-            self._tally(task, worker, -1)
-        return task
+    def take(self, account: Account, entry: Entry[Booking]) -> Task:
+        self._tally(entry.item.task, account.worker, -1)
+        return super().take(account, entry)
 
     def _tally(self, task: Task, worker: Worker, sign: int) -> None:
         seconds, counts = self.seconds[worker.index], self.counts[worker.index]

@@ -35,7 +35,7 @@ class Problem:
 
     def __init__(self, context: SchedulerContext) -> None:
         self.steps = context.steps()
-        self._worker_on = {worker.node: worker for worker in context.workers}
+        self.worker_on = {worker.node: worker for worker in context.workers}
         self.is_task = [step.is_task for step in self.steps]
         self.worker_nodes = [worker.node for worker in context.workers]
         nodes = range(len(context.memories()))
@@ -96,7 +96,7 @@ class Problem:
         """Infinite where a task cannot run; zero for a directive."""
         if not self.is_task[step]:
             return 0.0
-        worker = self._worker_on.get(node)
+        worker = self.worker_on.get(node)
         return inf if worker is None else self.steps[step].predicted_time(worker)
 
     def mean_duration(self, step: int) -> float:
@@ -163,6 +163,7 @@ class Schedule:
         self.worker = [-1] * len(problem.steps)  # a directive has none
         self.start = [0.0] * len(problem.steps)
         self.end = [0.0] * len(problem.steps)
+        self.teams: dict[int, list[int]] = {}  # all the workers of each task that needs several
         self._free_time = [FreeTime() for _ in problem.worker_nodes]
 
     @property
@@ -174,6 +175,9 @@ class Schedule:
         problem = self.problem
         if not problem.is_task[step]:
             self.start[step] = self.end[step] = self._ready(step, 0)
+            return
+        if problem.steps[step].cores > 1:
+            self._place_wide(step, outlook, only)
             return
         best_score = inf
         best_gap = 0
@@ -198,6 +202,43 @@ class Schedule:
                 self.end[step] = start + duration
         self._free_time[self.worker[step]].book(best_gap, self.start[step], self.end[step])
 
+    def _place_wide(self, step: int, outlook: list[float] | None, only: int) -> None:
+        problem = self.problem
+        best_score = inf
+        gaps: dict[int, int] = {}
+        for node, worker in problem.worker_on.items():
+            duration = problem.duration(step, node)
+            if duration == inf or (only >= 0 and node != problem.worker_nodes[only]):
+                continue
+            size = problem.steps[step].workers_needed(worker)
+            start, found = self._common_gap(node, size, self._ready(step, node), duration)
+            score = start + duration + (0.0 if outlook is None else outlook[node])
+            if score < best_score:
+                best_score, gaps = score * (1 - TOLERANCE), found
+                self.start[step] = start
+                self.end[step] = start + duration
+        self.teams[step] = list(gaps)
+        self.worker[step] = self.teams[step][0]
+        for index, gap in gaps.items():
+            self._free_time[index].book(gap, self.start[step], self.end[step])
+
+    def _common_gap(
+        self, node: int, size: int, ready: float, duration: float
+    ) -> tuple[float, dict[int, int]]:
+        """The first time when enough workers of a node are free at once, and the gap of each."""
+        workers = [index for index, own in enumerate(self.problem.worker_nodes) if own == node]
+        start = ready
+        while True:
+            options = []
+            for index in workers:
+                free_time = self._free_time[index]
+                gap = free_time.find(start, duration)
+                options.append((max(start, free_time.gap_starts[gap]), index, gap))
+            team = sorted(options)[:size]
+            if team[-1][0] == start:
+                return start, {index: gap for _, index, gap in team}
+            start = team[-1][0]
+
     def _ready(self, step: int, node: int) -> float:
         problem = self.problem
         ready = 0.0
@@ -215,6 +256,7 @@ class Schedule:
         """Each worker's tasks, in an order that agrees with all dependencies."""
         turns: list[list[Task]] = [[] for _ in self._free_time]
         for step in sorted(range(len(self.worker)), key=lambda s: (self.start[s], self.end[s])):
-            if self.worker[step] >= 0:
-                turns[self.worker[step]].append(self.problem.steps[step])
+            for worker in self.teams.get(step, [self.worker[step]]):
+                if worker >= 0:
+                    turns[worker].append(self.problem.steps[step])
         return turns

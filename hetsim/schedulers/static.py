@@ -36,6 +36,11 @@ class Static(Scheduler):
     def picks_implementation(cls) -> bool:
         return True
 
+    @classmethod
+    def spans_cluster(cls) -> bool:
+        """Orders that were planned apart for each node could deadlock."""
+        return True
+
     def make_plan(self) -> None:
         """Places every step of `problem` in `schedule`."""
         raise NotImplementedError
@@ -54,7 +59,18 @@ class Static(Scheduler):
         if self._out_of_turn[worker.index]:
             return self._out_of_turn[worker.index].popleft()
         turns = self._turns[worker.index]
-        return turns.popleft() if turns and self._pushed[turns[0].index] else None
+        if not (turns and self._pushed[turns[0].index]):
+            return None
+        # A wide task waits until it is the next of all its workers.
+        task = turns[0]
+        team = self.schedule.teams.get(task.index, [worker.index])
+        if any(self._turns[index][0] is not task for index in team):
+            return None
+        for index in team:
+            self._turns[index].popleft()
+        if len(team) > 1:
+            self.context.assign_team(task, [self.workers[index] for index in team])
+        return task
 
     def task_ended(self, task: Task, worker: Worker) -> None:
         """Results leave at once, as the plan assumes, even for a task that still awaits others."""

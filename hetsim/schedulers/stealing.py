@@ -58,6 +58,11 @@ class WorkStealing(Scheduler):
                 self.wake_for(task)  # what is left may have become open to theft
         return task
 
+    def task_joined(self, task: Task, worker: Worker) -> None:
+        self.busy[worker.index] = True
+        if self.queued:
+            self.wake_for(task)
+
     def can_rob(self, victim: int) -> bool:
         return self.busy[victim] and self.queues[victim].length > 0
 
@@ -79,7 +84,8 @@ class LocalWorkStealing(WorkStealing):
         super().__init__(context)
         self.topology_known = context.parameters.topology_known
         # A GPU's driver thread sits with the host memory that is nearest to the GPU.
-        hosts = [memory.node for memory in context.memories() if not memory.is_gpu]
+        ranks = {worker.rank for worker in self.workers}
+        hosts = [each.node for each in context.memories() if not each.is_gpu and each.rank in ranks]
         self.socket = [
             min([(context.predicted_copy(2**20, host, worker.node), host) for host in hosts])[1]
             for worker in self.workers

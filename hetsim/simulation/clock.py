@@ -6,6 +6,7 @@ from heapq import heappush
 from typing import Any, Final
 
 import simpy
+from librt.vecs import append, vec
 from simpy.events import NORMAL
 
 from hetsim.core.errors import RunError
@@ -34,6 +35,15 @@ class Timer:
         self.clock.timer_rang(self)
 
 
+class Host:
+    """What the threads of one rank share."""
+
+    def __init__(self) -> None:
+        self.slowness = 1.0  # busy CPU workers multiply every overhead by this
+        self.is_busy = False  # it has a single thread, on which an overhead is being spent
+        self.blocked = vec[Thread]()  # those that wait for that to end
+
+
 class Clock(Machine):
     """Kernels and copies are SimPy's events, and the host's threads run between them.
 
@@ -42,9 +52,9 @@ class Clock(Machine):
     Both kinds of wait end in one order: by when they are due, and then by when they began.
     """
 
-    def __init__(self, single_host_thread: bool) -> None:
+    def __init__(self, single_host_thread: bool, rank_count: int = 1) -> None:
         super().__init__()
-        self.host_slowness = 1.0  # busy CPU workers multiply every overhead by this
+        self.hosts = vec[Host]([Host() for _ in range(rank_count)])
         environment = simpy.Environment()
         self._step: Any = environment.step
         # SimPy's public `schedule` takes a delay from its own clock, which the threads have left
@@ -58,7 +68,6 @@ class Clock(Machine):
         self._latest_due = 0.0  # of the wait that ended last; `now` may be ahead of it
         self._next_wait_ends = NEVER
         self._single_host_thread = single_host_thread
-        self._host_busy = False
         self._pausing = False
         self._first_runnable: Thread | None = None
         self._last_runnable: Thread | None = None
@@ -148,7 +157,12 @@ class Clock(Machine):
             following.earlier = None
         self._latest_due = thread.due
         self._arrive_at(thread.resumes_at)
-        self._host_busy = False
+        if self._single_host_thread:
+            host = self.hosts[thread.rank]
+            for blocked in host.blocked:
+                self.resume(blocked)
+            host.blocked = vec[Thread]()
+            host.is_busy = False
         self.resume(thread)
         return True
 
@@ -163,24 +177,28 @@ class Clock(Machine):
         self._next_wait_ends = min(self._event_due, NEVER if thread is None else thread.due)
 
     def _run_threads(self) -> None:
-        while self._first_runnable is not None and not self._host_busy:
+        while self._first_runnable is not None:
             thread = self._first_runnable
             self._first_runnable = thread.later
             thread.later = None
             if self._first_runnable is None:
                 self._last_runnable = None
+            host = self.hosts[thread.rank]
+            if host.is_busy:
+                host.blocked = append(host.blocked, thread)
+                continue
             cost = thread.advance()
             while cost > 0:
-                until = self.now + cost * self.host_slowness
+                until = self.now + cost * host.slowness
                 is_alone = self._first_runnable is None and not self._pausing
                 if not (is_alone and until < self._next_wait_ends):
+                    host.is_busy = self._single_host_thread
                     self._hold(thread, until)
                     break
                 self.now = until  # nothing else can happen before then, so there is no need to wait
                 cost = thread.advance()
 
     def _hold(self, thread: Thread, until: float) -> None:
-        self._host_busy = self._single_host_thread
         thread.resumes_at = until
         thread.due = self._begin_wait(until)
         thread.ticket = self._tickets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.runtime.machine import Activity, Launch
-from hetsim.simulation.clock import Clock, Timer
+from hetsim.simulation.clock import Clock, Host, Timer
 
 
 class _Running:
@@ -23,10 +23,11 @@ class CpuContention(Activity):
     """
 
     def __init__(
-        self, clock: Clock, parameters: RuntimeParameters, cores: int, width: int = 1
+        self, clock: Clock, host: Host, parameters: RuntimeParameters, cores: int, width: int
     ) -> None:
         """A model for workers of `width` cores is timed on one, and on as many as the host has."""
         self._clock = clock
+        self._host = host
         self._width = width
         self._uncontended = max(parameters.uncontended_workers, width)
         self._slowdown = parameters.crowded_slowdown
@@ -54,7 +55,7 @@ class CpuContention(Activity):
     def _repace(self) -> None:
         excess = max(sum([each.cores for each in self._running]) - self._uncontended, 0)
         contention = min(excess / max(self._cores - self._uncontended, 1), 1.0)
-        self._clock.host_slowness = 1 + contention * self._slowdown
+        self._host.slowness = 1 + contention * self._slowdown
         if not self._running:
             return
         for each in self._running:

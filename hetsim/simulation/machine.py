@@ -31,7 +31,7 @@ class Processor(Activity):
 class SimulatedMachine(Clock):
     def __init__(self, plan: Plan) -> None:
         parameters = plan.parameters
-        super().__init__(parameters.single_host_thread)
+        super().__init__(parameters.single_host_thread, len(plan.first_hosts))
         self._launch_costs = parameters.model_launch_costs and bool(plan.platform.gpus)
         self._handover_overhead = parameters.handover_overhead
         self._gpu_latency = parameters.gpu_latency
@@ -45,17 +45,23 @@ class SimulatedMachine(Clock):
         draws = range(plan.step_count if plan.scenario.noise else 0)
         self._luck = vec[float]([random.random() for _ in draws])
         self._sigma = 0.0 if plan.scenario.noise is True else float(plan.scenario.noise)
-        self._contention = self._contention_of(plan)
+        self._contention = self._contention_by_rank(plan)
         self._details = plan.program.details
         has_streams = len(self._details.stream.values) > 0
         self._shared_gpus = [SharedGpu(self) for _ in plan.platform.gpus if has_streams]
-        self.exact_durations = not (len(self._luck) or has_streams) and self._contention is None
+        self.exact_durations = not (len(self._luck) or has_streams or self._contention)
 
-    def _contention_of(self, plan: Plan) -> CpuContention | None:
+    def _contention_by_rank(self, plan: Plan) -> list[CpuContention]:
         on_cpus = [e for cost in plan.costs for e in cost.estimates[: plan.host_count] if e]
-        if plan.parameters.uncontended_workers and any(e.share_alone < 1 for e in on_cpus):
-            return CpuContention(self, plan.parameters, plan.scenario.platform.cpu_workers)
-        return None
+        if not (plan.parameters.uncontended_workers and any(e.share_alone < 1 for e in on_cpus)):
+            return []
+        machines = plan.scenario.platform.machines
+        cores = [machine.cpu_cores for machine in machines for _ in range(machine.nodes)]
+        width = plan.scenario.use.cores_per_worker or 1
+        return [
+            CpuContention(self, host, plan.parameters, count, width)
+            for host, count in zip(self.hosts, cores, strict=True)
+        ]
 
     def start_kernel(self, launch: Launch) -> float:
         seconds = launch.cost.seconds[launch.node]
@@ -75,9 +81,9 @@ class SimulatedMachine(Clock):
         else:
             start = self.now + self._cpu_latency
             host_time += self._handover_overhead
-            if self._contention is not None:
+            if self._contention:
                 launch.start = start
-                self._contention.start(launch, seconds)
+                self._contention[launch.thread.rank].start(launch, seconds)
                 return host_time
         if self._shared_gpus and launch.node >= self._host_count:
             launch.seconds = start - self.now + seconds

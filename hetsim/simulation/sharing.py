@@ -18,6 +18,9 @@ class Resource:
         # `share` keeps its running totals in these two.
         self.spare = 0.0
         self.demand = 0.0
+        # Only a WideFabric keeps these two, and a flow's `component`.
+        self.flows = vec[Flow]()
+        self.component: Activity | None = None
 
 
 class Crossing:
@@ -39,6 +42,7 @@ class Flow(Activity):
         self.remaining = 0.0
         self.rate = 0.0
         self.ends_at = 0.0
+        self.component: Activity | None = None
 
     def drained(self) -> None:
         raise NotImplementedError
@@ -98,8 +102,11 @@ class Fabric(Activity):
         if size == 0 or flow.lone_rate == NEVER:
             flow.drained()
             return
-        self._catch_up()
         flow.remaining = size
+        self.add(flow)
+
+    def add(self, flow: Flow) -> None:
+        self._catch_up()
         self._flows = append(self._flows, flow)
         self._reshare()
 

@@ -14,6 +14,7 @@ from hetsim.planning.plan import NEVER, Plan
 from hetsim.runtime.machine import Activity, Copy
 from hetsim.simulation.clock import Clock
 from hetsim.simulation.sharing import Fabric, Flow, Resource
+from hetsim.simulation.wide_fabric import WideFabric
 
 _PAGE_FAULT: Final = int(Cause.PAGE_FAULT)
 # Where a platform gives no staging rate, this is assumed. It is about what one core can copy.
@@ -124,7 +125,7 @@ class CopyStreams:
 
     def __init__(self, plan: Plan, clock: Clock) -> None:
         self._plan = plan
-        self._fabric = Fabric(clock)
+        self._fabric = WideFabric(clock) if len(plan.first_hosts) > 1 else Fabric(clock)
         self._resources = {name: Resource(rate) for name, rate in plan.network.bandwidths.items()}
         self._node_count = len(plan.nodes)
         self._streams = vec[CopyStream | None]([None] * (self._node_count * self._node_count))

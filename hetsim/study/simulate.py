@@ -36,7 +36,8 @@ def run_on(
     with _collector_paused():
         plan = make_plan(scenario, fastest_implementations=policy.picks_implementation())
         with blaming(policy, label):
-            execution = Execution(plan, make_machine(plan), build, progress)
+            machine, spans = make_machine(plan), policy.spans_cluster()
+            execution = Execution(plan, machine, build, progress, spans_cluster=spans)
             execution.machine.run()
             return execution.timeline(label)
 

@@ -135,6 +135,29 @@ def test_an_inner_region_moves_only_what_is_not_present(run):
     check(result, 101 + 3 * 30 + 2 * 51, 101 + 3 * (30 + 51) + 101, 100, 250)
 
 
+def either(cpu):
+    return f"{{id: e, codelet: e, reads: [a], writes: [a], time: {{cpu: {cpu} ms, gpu: 10 ms}}}}"
+
+
+@pytest.mark.parametrize("outside", [SCALE, either(300)])
+def test_a_task_outside_the_regions_copies_its_own_data(run, outside):
+    inside = region("copy: [a]", SCALE)
+    check(run([inside, outside]), 212 + 111, 2 * 212, 200, 200)
+    check(run([outside, inside]), 212 + 111, 2 * 212, 200, 200)
+
+
+def test_a_task_stays_on_the_host_if_the_copies_cost_more_than_they_save(run):
+    with pytest.warns(HetsimWarning, match="the data policy keeps 'e' on host"):
+        check(run([region("copy: [a]", SCALE), either(200)]), 412, 412, 100, 100)
+
+
+def test_a_stated_policy_copies_nothing_by_itself_and_says_what_that_costs(run):
+    with pytest.warns(HetsimWarning, match="the data policy keeps 'e' on host"):
+        check(run([region("copy: [a]", SCALE), either(300)], "data: regions"), 512, 512, 100, 100)
+    with pytest.warns(HetsimWarning, match="the data policy keeps 'e' on gpu0"):
+        check(run([region("copy: [a]", either(1))]), 111, 212, 100, 100)
+
+
 def test_updates_carry_a_hosts_edit_through_a_region(run):
     steps = [SCALE, "{update_host: [a]}", EDIT, "{update_device: [a]}", SCALE]
     check(run([region("copy: [a]", *steps)]), 101 + 10 + 101 + 7 + 101 + 10, 330 + 101, 200, 200)

@@ -73,7 +73,7 @@ def test_a_task_shows_its_neighbours_and_operands_and_a_worker_what_it_runs():
                 (gpu.running and gpu.running.codelet, [task.codelet for task in gpu.tasks]),
                 round(context.predicted_free(gpu) / MS, 6),
                 [(each.name, each.size, each.mode, each.valid_on) for each in self.one.operands],
-                context.memories()[gpu.node][3:],
+                context.memories()[gpu.node][3:5],
             )
 
     run(Watcher, chain(), machine(memory=10 * MB))

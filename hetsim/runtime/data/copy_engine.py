@@ -139,7 +139,7 @@ class CopyEngine(Issuer):
             is_about_to_be_overwritten = handle.writers > 0 and not handle.request_count
             if victim.is_sole() and not is_about_to_be_overwritten:
                 self._evicting = victim
-                self._coherence.save(handle, step)
+                self._coherence.save(victim, step)
                 return NOTHING_TO_DO
             memory.free(victim)
         evicting = self._unpaid_evictions * self._eviction_overhead

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
-from librt.vecs import append
-
 from hetsim.core.program import READ, REDUCE, WRITE, Action
 from hetsim.core.timeline import Allocations, Cause, Copies
 from hetsim.planning.plan import Plan
@@ -16,7 +14,7 @@ from hetsim.runtime.data.coherence import DEMAND, PAGE_FAULT, Coherence
 from hetsim.runtime.data.copy_engine import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.data.memory import Buffer, GpuMemory
 from hetsim.runtime.data.prefetch import Prefetcher
-from hetsim.runtime.data.replicas import DEMANDED, Access, Handle, Replica, Request
+from hetsim.runtime.data.replicas import Access, Handle, Replica, Request
 from hetsim.runtime.log import BufferLog
 from hetsim.runtime.machine import Copy, Machine, Thread
 
@@ -26,6 +24,8 @@ _KERNEL_COPY: Final = int(Cause.KERNEL_COPY)
 _ARGUMENT: Final = int(Cause.ARGUMENT)
 _HINT: Final = int(Action.HINT)
 _MERGE: Final = int(Action.MERGE)
+_SEND: Final = int(Action.SEND)
+_RECEIVE: Final = int(Action.RECEIVE)
 
 
 class DataManager:
@@ -43,6 +43,8 @@ class DataManager:
         self._handles = self._coherence.handles
         self._operand_datum = plan.program.operand_datum
         self._operand_mode = plan.program.operand_mode
+        self._lifetimes = plan.program.lifetimes
+        self._uses_left = self._lifetimes.uses[:]
 
     def add_driver(self, thread: Thread) -> CopyEngine:
         """Gives the next node its driver thread, which then has to step the engine returned."""
@@ -83,7 +85,8 @@ class DataManager:
 
     def fetch_arguments(self, access: Access, node: int, size: int) -> None:
         """Sends a GPU the bytes that a kernel takes by value."""
-        self._coherence.force(Request(None, node, size, _ARGUMENT, access.step), 0, access)
+        host: int = self._coherence.estimates.gateways[node]
+        self._coherence.force(Request(None, node, size, _ARGUMENT, access.step), host, access)
 
     def _fetch_operand(self, access: Access, replica: Replica, mode: int) -> None:
         coherence, handle = self._coherence, replica.handle
@@ -101,15 +104,8 @@ class DataManager:
             coherence.demand(replica, access.priority, cause, access)
         elif memory is not None and not replica.allocated:
             coherence.channels.drivers[replica.node].reserve(replica, access)
-        if mode & (WRITE | REDUCE) and handle.request_count:
-            # A buffer must not change under a copy, so a writer waits for all of them to end.
-            access.missing += 1
-            handle.stalled = append(handle.stalled, access)
-            other = handle.first
-            while other is not None:
-                if other.incoming is not None:
-                    coherence.promote(other.incoming, DEMANDED, access.priority)
-                other = other.next
+        if mode & (WRITE | REDUCE):
+            coherence.await_copies(handle, access)
 
     def acquire(self, access: Access, node: int) -> None:
         """The kernel is about to be launched, with all that it needs in place."""
@@ -133,12 +129,13 @@ class DataManager:
     def resize(self, datum: int, size: int) -> None:
         self._handles[datum].size = size
 
-    def copy_out(self, access: Access) -> None:
+    def copy_out(self, access: Access, node: int) -> None:
         """A GPU's kernel has ended, so the results that no replica may keep are sent home."""
         for operand in range(access.first, access.end):
             handle = self._handle(operand)
             if handle.copied_every_kernel and self._operand_mode[operand] & WRITE:
-                self._coherence.demand(handle.on(handle.home), 0, _KERNEL_COPY, access)
+                host = handle.on(self._coherence.host_near(handle, node))
+                self._coherence.demand(host, 0, _KERNEL_COPY, access)
 
     def release(self, access: Access, node: int) -> None:
         for operand in range(access.first, access.end):
@@ -147,23 +144,44 @@ class DataManager:
                 if self._operand_mode[operand] & WRITE:
                     handle.writers -= 1
                 self._coherence.unpin(handle.on(node))
+        if len(self._uses_left):
+            self._count_uses(access)
+
+    def _count_uses(self, access: Access) -> None:
+        for operand in range(access.first, access.end):
+            value: int = self._lifetimes.value_of_operand[operand]
+            if value >= 0:
+                self._uses_left[value] -= 1
+                if self._uses_left[value] == 0 and self._lifetimes.fates[value]:
+                    self._coherence.discard(self._handle(operand), self._lifetimes.fates[value])
 
     # What the program asks for.
 
     def begin_directive(self, access: Access, action: int) -> None:
+        if action == _RECEIVE:
+            origin, target = self._handle(access.first), self._handle(access.first + 1)
+            directives.begin_receive(self._coherence, origin, target, access)
+            return
         for operand in range(access.first, access.end):
             handle = self._handle(operand)
             if action == _HINT:
                 directives.hint(self._coherence, handle, access.step)
             elif action == _MERGE:
                 directives.begin_merge(self._coherence, handle, access)
-            else:
+            elif action == _SEND:
+                directives.send(self._coherence, handle, access)
+            elif handle.manual:
                 move = self._plan.program.moves[access.step]
                 directives.move(self._coherence, handle, action, move, access)
 
     def end_directive(self, access: Access, action: int) -> None:
         if action == _MERGE:
             directives.end_merge(self._coherence, self._handle(access.first))
+        elif action == _RECEIVE:
+            origin, target = self._handle(access.first), self._handle(access.first + 1)
+            directives.end_receive(self._coherence, origin, target)
+        if len(self._uses_left):
+            self._count_uses(access)
 
     def log_copy(self, copy: Copy) -> None:
         """Records a copy of bytes that are no datum."""
@@ -185,10 +203,10 @@ class DataManager:
     def send(self, datum: int, access: Access, node: int) -> None:
         self._prefetcher.send(self._handles[datum], access, node)
 
-    def delegate_eviction(self, choose: Callable[[int, list[Buffer]], int]) -> None:
-        for memory in self._coherence.memories:
-            if memory is not None:
-                memory.delegate_eviction(choose)
+    def delegate_eviction(self, node: int, choose: Callable[[int, list[Buffer]], int]) -> None:
+        memory = self._coherence.memories[node]
+        if memory is not None:
+            memory.delegate_eviction(choose)
 
     def predicted_transfer(self, access: Access, node: int) -> float:
         """Seconds to bring the inputs that are neither on a node nor on their way there."""
@@ -203,7 +221,8 @@ class DataManager:
                 source = coherence.best_source(handle, node)
                 total += coherence.estimates.seconds(source, node, handle.size)
             if handle.copied_every_kernel and node >= self._host_count and mode & WRITE:
-                total += coherence.estimates.seconds(node, handle.home, handle.size)
+                host = coherence.host_near(handle, node)
+                total += coherence.estimates.seconds(node, host, handle.size)
         return total
 
     def missing_bytes(self, access: Access, node: int) -> tuple[int, int, int]:

@@ -123,6 +123,12 @@ class GpuMemory:
             replica.listed = 0
             self.reconsider(replica)
 
+    def evict_next(self, replica: Replica) -> None:
+        """Moves a buffer that holds no value ahead of all that do."""
+        self._mark_clean(replica)
+        replica.last_use = replica.listed = 0
+        self.reconsider(replica)
+
     def mark_dirty(self, replica: Replica) -> None:
         if not replica.dirty:
             replica.dirty = True

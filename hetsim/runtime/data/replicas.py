@@ -60,6 +60,7 @@ class Handle:
         self.temporary = datum.temporary
         self.written = False
         self.reducing = False  # some replica holds a part of a reduction
+        self.fate = 0  # DROPPED or FREED, if that is to happen once its copies have ended
         self.valid_count = 0
         self.request_count = 0  # its replicas that have an incoming request
         self.writers = 0  # the tasks that a worker has taken and that will write it

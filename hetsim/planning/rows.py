@@ -1,0 +1,169 @@
+"""Writes a program's steps into its columns, one after another."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i32
+
+from hetsim.core.dependencies import AccessHistory
+from hetsim.core.graph import TaskGraph
+from hetsim.core.limits import MAX_EDGES, check_limit
+from hetsim.core.program import READ_WRITE, REDUCE, Action
+from hetsim.planning.plan import SYNCHRONOUS, Program
+from hetsim.planning.variables import Variable
+
+NO_SOURCE: Final = -1  # the index in the graph of a step that the graph does not list
+
+# When two successive groups of accesses to a datum are both larger than this, a SYNC step joins
+# the first, so that the edges grow as the sum of their sizes and not as the product.
+_LARGEST_UNJOINED: Final = 64
+
+
+class Rows:
+    """A step of the graph is a `source`. It becomes one step of the program, or several.
+
+    A step is written by `begin`, its operands, `end_operands`, its dependencies and `end`.
+    """
+
+    def __init__(self, graph: TaskGraph, synchronous: bool) -> None:
+        self.program = Program()
+        self.step = -1  # the one that is being written
+        self.region = -1  # the innermost one that is open
+        self.rank = 0  # the one whose threads submit the next steps
+        self._sources = graph.steps
+        self._synchronous = synchronous
+        self._threads_per_rank = max(len(graph.threads), 1)
+        # Source i became the steps from first_step[i] up to end_step[i].
+        self._first_step = vec[i32]([0] * len(graph.steps))
+        self._end_step = vec[i32]([0] * len(graph.steps))
+        self._latest_successor = vec[i32]()  # by step, so that no edge is added twice
+        self._source = 0
+        self._described = NO_SOURCE  # the latest source whose details have been copied
+        self._details = [
+            (column, getattr(self.program.details, column.name))
+            for column in graph.steps.details.in_use()
+        ]
+        self._stream_ends: dict[int, int] = {}  # the latest step of each stream
+
+    def begin_source(self, source: int) -> None:
+        self._source = source
+        self._first_step[source] = self.step + 1
+
+    def end_source(self, source: int) -> None:
+        self._end_step[source] = self.step + 1
+
+    def begin(self, action: int, source: int, asynchronous: bool | None) -> None:
+        program, sources = self.program, self._sources
+        self.step += 1
+        is_listed = source != NO_SOURCE
+        synchronous = self._synchronous if asynchronous is None else not asynchronous
+        program.action = append(program.action, action)
+        program.task_class = append(program.task_class, -1)
+        program.priority = append(program.priority, sources.priority[source] if is_listed else 0)
+        program.line = append(program.line, sources.line[source] if is_listed else 0)
+        program.region = append(program.region, self.region)
+        program.flags = append(program.flags, SYNCHRONOUS if synchronous else 0)
+        program.names.append(sources.name_of(source))
+        self._latest_successor = append(self._latest_successor, self.step)
+        if self._details and is_listed:
+            self._copy_details(source)
+        # A step that the graph does not list is submitted by the thread of the nearest one.
+        thread = sources.details.thread.get(self._source) + self.rank * self._threads_per_rank
+        program.details.thread.set(self.step, thread)
+        if len(sources.after) and is_listed:
+            for earlier in sources.after_of(source):
+                first: int = self._first_step[earlier]
+                end: int = self._end_step[earlier]
+                for step in range(first, end):
+                    self.depend_on(step)
+
+    def _copy_details(self, source: int) -> None:
+        step, details = self.step, self.program.details
+        for column, copy in self._details:
+            if source != self._described or copy is details.stream:
+                copy.set(step, column.get(source))
+        self._described = source
+        stream = details.stream.whole(step)
+        if stream >= 0:
+            self.depend_on(self._stream_ends.get(stream, step))
+            self._stream_ends[stream] = step
+
+    def add_operand(self, datum: int, mode: int) -> None:
+        program = self.program
+        program.operand_datum = append(program.operand_datum, datum)
+        program.operand_mode = append(program.operand_mode, mode)
+
+    def end_operands(self) -> None:
+        count: int = len(self.program.operand_datum)
+        self.program.operand_offsets = append(self.program.operand_offsets, count)
+
+    def access(self, history: AccessHistory, mode: int) -> None:
+        """Makes the step wait for the earlier accesses that this one conflicts with."""
+        for step in history.access(self.step, mode):
+            self.depend_on(step)
+
+    def depend_on(self, earlier: int) -> None:
+        if self._latest_successor[earlier] != self.step:
+            self._latest_successor[earlier] = self.step
+            self.program.predecessors = append(self.program.predecessors, earlier)
+
+    def end(self) -> None:
+        count: int = len(self.program.predecessors)
+        if count > MAX_EDGES:
+            check_limit(count, MAX_EDGES, "dependencies")
+        self.program.predecessor_offsets = append(self.program.predecessor_offsets, count)
+
+    def merge_if_reducing(self, variable: Variable) -> None:
+        if variable.history.mode == REDUCE:
+            self.begin(int(Action.MERGE), NO_SOURCE, None)
+            self.add_operand(variable.index, READ_WRITE)
+            self.end_operands()
+            self.access(variable.history, READ_WRITE)
+            self.end()
+
+    def join_if_wide(self, history: AccessHistory, mode: int) -> None:
+        is_wide = len(history.current) > _LARGEST_UNJOINED < len(history.previous)
+        if is_wide and history.joins(mode):
+            self.begin(int(Action.SYNC), NO_SOURCE, True)
+            self.end_operands()
+            for step in history.previous:
+                self.depend_on(step)
+            self.end()
+            history.previous = vec[i32]([self.step])
+
+    def finish(self) -> Program:
+        """Most programs have the very steps of their graph, which need not be held twice."""
+        program, sources = self.program, self._sources
+        if program.operand_offsets == sources.operand_offsets:
+            program.operand_offsets = sources.operand_offsets
+        if program.operand_datum == sources.operand_datum:
+            program.operand_datum = sources.operand_datum
+        if program.priority == sources.priority:
+            program.priority, sources.is_priority_shared = sources.priority, True
+        _add_successors(program)
+        return program
+
+
+def _add_successors(program: Program) -> None:
+    """Turns the edges round by a counting sort, which leaves each step's successors in order."""
+    count: int = len(program.action)
+    offsets = vec[i32]([0] * (count + 1))
+    successors = vec[i32]([0] * len(program.predecessors))
+    earlier: int
+    for earlier in program.predecessors:
+        offsets[earlier] += 1
+    for step in range(count):
+        offsets[step + 1] += offsets[step]
+    # Filling each step's range from its end leaves its offset at the start of that range.
+    for step in range(count - 1, -1, -1):
+        first: int = program.predecessor_offsets[step]
+        end: int = program.predecessor_offsets[step + 1]
+        for edge in range(first, end):
+            earlier = program.predecessors[edge]
+            offsets[earlier] -= 1
+            position: int = offsets[earlier]
+            successors[position] = step
+    program.successor_offsets = offsets
+    program.successors = successors
