@@ -1,52 +1,81 @@
-"""A workload: named data, and an ordered program over them."""
+"""A workload, and the calls with which Python code can say all that a graph file can."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import SupportsFloat, SupportsInt
+from contextlib import contextmanager
+from typing import Any, SupportsFloat, SupportsInt, Unpack
 
-from hetsim.core.errors import InputError, Place, suggest
-from hetsim.core.limits import MAX_DATA, check_limit
-from hetsim.core.memo import Memo
-from hetsim.core.patterns import NameIndex
-from hetsim.core.program import READ, WRITE, Datum, Kernel, Step, Task
-from hetsim.core.steps import StepTable
-from hetsim.core.units import parse_size, parse_time
+from hetsim.core import graph_arguments as given
+from hetsim.core.errors import InputError, suggest, warn
+from hetsim.core.gpu_figures import GpuFigures
+from hetsim.core.graph_arguments import Issue, Names, Quantity, StepName
+from hetsim.core.graph_tables import GraphTables
+from hetsim.core.issuer import Issuer
+from hetsim.core.program import (
+    COMMUTE,
+    MODE_NAMES,
+    READ,
+    REDUCE,
+    SCRATCH,
+    WRITE,
+    Action,
+    Datum,
+    Directive,
+    Kernel,
+    Region,
+    Step,
+    Task,
+)
+from hetsim.core.units import parse_flops, parse_size
 
 ELEMENT_SIZES = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "uint8": 1}
 
 
-class TaskGraph:
-    """Dependencies follow from the order of the steps and their access modes, plus `after`."""
+class Move(Issue, total=False):
+    """What a step that moves data may be given."""
 
-    def __init__(self, name: str = "graph") -> None:
-        self.name = name
-        self.data: list[Datum] = []
-        self.steps = StepTable()
-        self.file = ""
-        # The names of the host threads and of the streams that steps refer to by number.
-        self.threads: list[str] = []
-        self.streams: list[str] = []
-        # True where the program is its own schedule, so that no task runtime's overheads apply.
-        self.self_scheduled = False
-        # False where `after` is the whole truth, as in a recorded trace.
-        self.infer_dependencies = True
-        self.rank_count = 0  # how many nodes its data are laid out over, where it says so
-        # The models to try for a codelet, in order, before the one of its own name.
-        self.model_names: dict[str, tuple[str, ...]] = {}
-        # What to pass to `hetsim calibrate` to obtain this workload's models.
-        self.calibrate_arguments = ""
-        self.planned = Memo()  # the parts of plans that were made of this graph
-        self._data_by_name: dict[str, int] = {}
-        self._name_index = NameIndex([])
+    device: str  # by default the first GPU
+    asynchronous: bool | None
+
+
+class TaskGraph(GraphTables):
+    """Dependencies follow from the order of the steps and their access modes, plus `after`.
+
+    The arguments are the keys of a graph file. Each call that adds a step returns its index.
+    """
+
+    def __init__(
+        self,
+        name: str = "graph",
+        *,
+        infer_dependencies: bool = True,
+        self_scheduled: bool = False,
+        non_blocking: Names = (),
+        model_names: Mapping[str, Names] | None = None,
+        recorded_on: str | GpuFigures | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.infer_dependencies = infer_dependencies
+        self.self_scheduled = self_scheduled
+        self.issuer = Issuer(given.names(non_blocking))
+        self.model_names = {key: given.names(each) for key, each in (model_names or {}).items()}
+        self._recorded_on = given.gpu_figures(recorded_on)
+        self._steps_by_name: dict[str, int] = {}
+        self._names_indexed = 0
 
     def add_data(
         self,
         name: str,
-        size: SupportsFloat | str | None = None,
+        size: Quantity | None = None,
         *,
         shape: Sequence[SupportsInt] = (),
         dtype: str = "",
+        home: str = "",
         owner: SupportsInt | None = None,
+        initialized: bool = True,
+        temporary: bool = False,
+        policy: str | None = None,
+        pinned: bool | None = None,
     ) -> str:
         """Declares a datum by its size, or by its shape and dtype. Returns its name.
 
@@ -60,92 +89,209 @@ class TaskGraph:
                     fix=f"The dtypes are {', '.join(ELEMENT_SIZES)}.",
                 )
             size = math.prod(extents) * ELEMENT_SIZES[dtype]
-        self.declare(Datum(name, parse_size(str(size)), extents, dtype, owner=_rank(owner)))
+        datum = Datum(
+            name,
+            parse_size(str(size)),
+            extents,
+            dtype,
+            home=home,
+            owner=given.rank(owner),
+            initialized=bool(initialized),
+            temporary=bool(temporary),
+            policy=given.policy_of(policy),
+            pinned=given.switch(pinned),
+        )
+        self.declare(datum)
         return name
 
     def add_task(
         self,
         codelet: str,
         *,
-        reads: Sequence[str] = (),
-        writes: Sequence[str] = (),
-        time: Mapping[str, SupportsFloat | str] | None = None,
-        after: Iterable[SupportsInt] = (),
+        reads: Names = (),
+        writes: Names = (),
+        commutes: Names = (),
+        reduces: Names = (),
+        scratch: Names = (),
+        operands: Iterable[tuple[str, str]] = (),
+        time: Mapping[str, Quantity] | None = None,
+        flops: Quantity = 0,
+        bytes_touched: Quantity = 0,
         priority: SupportsInt = 0,
         device: str = "",
-        name: str = "",
         cores: SupportsInt = 1,
+        share: SupportsFloat = 1.0,
+        resizes: Mapping[str, Quantity] | None = None,
+        blocking: bool = False,
+        asynchronous: bool | None = None,
+        argument_size: Quantity = 0,
+        arguments: Iterable[SupportsFloat] = (),
+        footprint: str = "",
+        recorded_time: Mapping[str, Quantity] | None = None,
+        symbol: str = "",
+        blocks: SupportsInt = 0,
+        **issue: Unpack[Issue],
     ) -> int:
-        """Appends a task, and returns the index by which a later `after` names it.
+        """Appends a task. Times are seconds, or text with a unit.
 
-        Operands are the data read, then those only written. Times are seconds, or text
-        with a unit. On a CPU, the task holds `cores` cores of one host.
+        Its operands are the data read, then those only written, then those of the other lists.
+        Where their order matters, `operands` gives them as pairs of a name and a mode instead.
         """
         if int(cores) < 1:
             raise InputError(f"a task cannot have {cores} cores", fix="Give 1 or more.")
-        modes = {self.index_of(datum): READ for datum in _names(reads)}
-        for datum in _names(writes):
-            index = self.index_of(datum)
-            modes[index] = modes.get(index, 0) | WRITE
-        seconds = {
-            key: parse_time(value if isinstance(value, str) else f"{value} s")
-            for key, value in (time or {}).items()
-        }
-        kernel = Kernel(codelet, seconds, device=device, cores=int(cores))
-        task = Task(kernel, tuple(modes), tuple(modes.values()), int(priority))
-        task.name = name
-        task.after = tuple([int(index) for index in after])
-        return self.append(task)
+        if (symbol or blocks) and self._recorded_on is None:
+            warn("`blocks` and `symbol` have no effect without `recorded_on`")
+        listed = {READ: reads, WRITE: writes, COMMUTE: commutes, REDUCE: reduces, SCRATCH: scratch}
+        pairs = self._operands(listed, list(operands))
+        kernel = Kernel(
+            codelet,
+            given.times(time),
+            recorded_time=given.times(recorded_time),
+            device=device,
+            flops=parse_flops(str(flops)) if flops else 0.0,
+            bytes_touched=given.size_of(bytes_touched),
+            blocking=bool(blocking),
+            asynchronous=given.switch(asynchronous),
+            argument_size=given.size_of(argument_size),
+            arguments=tuple(map(float, arguments)),
+            resizes=self._resizes(resizes or {}, pairs),
+            footprint=footprint,
+            recording=given.recording(self._recorded_on, symbol or codelet, blocks),
+            cores=int(cores),
+        )
+        data, modes = tuple([datum for datum, _ in pairs]), tuple([mode for _, mode in pairs])
+        task = Task(kernel, data, modes, int(priority))
+        task.share = given.share_of(share, issue.get("stream"))
+        return self._add(task, issue)
 
-    def declare(self, datum: Datum) -> int:
-        """Adds a datum and returns its index."""
-        if datum.name in self._data_by_name:
-            raise InputError(f"datum '{datum.name}' is declared twice", fix="Rename one of them.")
-        index = len(self.data)
-        check_limit(index + 1, MAX_DATA, "data")
-        self._data_by_name[datum.name] = index
-        self.data.append(datum)
-        return index
+    @contextmanager
+    def region(
+        self,
+        name: str = "region",
+        *,
+        copy: Names = (),
+        copyin: Names = (),
+        copyout: Names = (),
+        create: Names = (),
+        device: str = "",
+    ) -> Iterator[None]:
+        """An OpenACC data region around the steps that are added in a `with` block."""
+        copy, copyin, copyout, create = map(given.names, (copy, copyin, copyout, create))
+        self._matching_all((*copy, *copyin, *copyout, *create))
+        region = Region(name, copy, copyin, copyout, create, device)
+        self.append(Directive(Action.ENTER, region=region))
+        try:
+            yield
+        finally:
+            self.append(Directive(Action.EXIT))
 
-    def append(self, step: Step) -> int:
-        """Adds a step and returns its index."""
-        return self.steps.append(step)
+    def allocate(self, data: Names, **options: Unpack[Move]) -> int:
+        return self._directive(Action.ALLOCATE, data, options)
 
-    def index_of(self, name: str) -> int:
-        index = self._data_by_name.get(name)
-        if index is None:
-            raise InputError(f"unknown datum '{name}'", fix=suggest(name, self._data_by_name))
-        return index
+    def upload(self, data: Names, **options: Unpack[Move]) -> int:
+        return self._directive(Action.UPLOAD, data, options)
 
-    def matching(self, pattern: str) -> list[int]:
-        """The datum of this name or, failing that, those that match it with * as a wildcard."""
-        if pattern in self._data_by_name or "*" not in pattern:
-            return [self.index_of(pattern)]
-        if len(self._name_index.names) != len(self.data):
-            self._name_index = NameIndex([datum.name for datum in self.data])
-        found = self._name_index.matching(pattern)
-        return found or [self.index_of(pattern)]
+    def download(self, data: Names, **options: Unpack[Move]) -> int:
+        return self._directive(Action.DOWNLOAD, data, options)
 
-    def tasks(self) -> Iterator[Task]:
-        return (step for step in self.steps if isinstance(step, Task))
+    update_device = upload
+    update_host = download
 
-    def name_of(self, index: int) -> str:
-        step = self.steps[index]
-        return step.name or f"{step.kernel.codelet if isinstance(step, Task) else 'step'}#{index}"
+    def free(self, data: Names, **options: Unpack[Move]) -> int:
+        return self._directive(Action.FREE, data, options)
 
-    def place_of(self, step: Step) -> Place | None:
-        return self.place_at(step.line)
+    def wont_use(self, data: Names, **options: Unpack[Move]) -> int:
+        """Hints that no GPU will need these data soon."""
+        return self._directive(Action.HINT, data, options)
 
-    def place_at(self, line: int) -> Place | None:
-        return Place(self.file, line) if self.file else None
+    def wait(self, **options: Unpack[Move]) -> int:
+        """Stops the program until all earlier steps have ended."""
+        return self._directive(Action.WAIT, None, options)
 
+    def sync(self, **options: Unpack[Move]) -> int:
+        """Only carries dependencies. With `asynchronous=False` its thread waits for them."""
+        return self._directive(Action.SYNC, None, options)
 
-def _rank(node: SupportsInt | None) -> int:
-    if node is not None and int(node) < 0:
-        raise InputError(f"there is no node {node}", fix="Nodes are numbered from 0.")
-    return -1 if node is None else int(node)
+    def memcpy(
+        self,
+        size: Quantity,
+        *,
+        source: str = "",
+        destination: str = "",
+        time: Quantity | None = None,
+        staging: Quantity = 0,
+        asynchronous: bool | None = None,
+        **issue: Unpack[Issue],
+    ) -> int:
+        """A copy that names no datum. Either end is the first host unless it is given."""
+        if not (source or destination):
+            fix = "Give destination='gpu' for an upload, source='gpu' for a download."
+            raise InputError("this copy does not say where it goes", fix=fix)
+        step = Directive(Action.COPY, (), destination, given.switch(asynchronous), source=source)
+        step.size, step.staging = given.size_of(size), given.seconds(staging)
+        step.duration = -1.0 if time is None else given.seconds(time)
+        return self._add(step, issue)
 
+    def memset(self, time: Quantity, **options: Unpack[Move]) -> int:
+        """Takes its time on its stream, and is not a task."""
+        return self._directive(Action.MEMSET, None, options, given.seconds(time))
 
-def _names(data: Sequence[str]) -> Sequence[str]:
-    """A lone name must not be taken for a sequence of one-letter names."""
-    return [data] if isinstance(data, str) else data
+    def _directive(
+        self, action: Action, data: Names | None, options: Move, duration: float = -1.0
+    ) -> int:
+        found = () if data is None else self._matching_all(given.names(data))
+        if data is not None and not found:
+            raise InputError("this step names no data", fix="Give a name, a pattern or a list.")
+        device, asynchronous = options.pop("device", ""), options.pop("asynchronous", None)
+        step = Directive(action, found, device, given.switch(asynchronous))
+        step.duration = duration
+        return self._add(step, options)
+
+    def _add(self, step: Step, issue: Mapping[str, Any]) -> int:
+        details = given.issue_details(issue)
+        after = issue.get("after", ())
+        is_lone = isinstance(after, str) or not isinstance(after, Iterable)
+        step.after = tuple(map(self._step_index, [after] if is_lone else after))
+        step.name = issue.get("name", "")
+        if "stream" in details and max(step.after, default=-1) >= len(self.steps):
+            raise InputError("a step on a stream cannot wait for one that is issued after it")
+        return self.issue(step, details)
+
+    def _step_index(self, step: StepName) -> int:
+        """A name that several steps have means the latest so far."""
+        if not isinstance(step, str):
+            return int(step)
+        first, self._names_indexed = self._names_indexed, len(self.steps.names)
+        self._steps_by_name |= {n: i for i, n in enumerate(self.steps.names[first:], first) if n}
+        if step not in self._steps_by_name:
+            problem = f"`after` names the unknown step '{step}'"
+            raise InputError(problem, fix=suggest(step, self._steps_by_name))
+        return self._steps_by_name[step]
+
+    def _matching_all(self, patterns: Iterable[str]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(datum for each in patterns for datum in self.matching(each)))
+
+    def _operands(
+        self, listed: Mapping[int, Names], ordered: Sequence[tuple[str, str]]
+    ) -> list[tuple[int, int]]:
+        """Each operand's datum and mode."""
+        modes: dict[int, int] = {}
+        for mode, data in listed.items():
+            for name in given.names(data):
+                datum = self.index_of(name)
+                if modes.get(datum, mode) != mode and mode != WRITE:
+                    problem = f"'{name}' is accessed as {MODE_NAMES[mode]}, and in another way too"
+                    raise InputError(problem, fix="List it once.")
+                modes[datum] = modes.get(datum, 0) | mode
+        if modes and ordered:
+            raise InputError("`operands` and lists such as `reads` are both given", fix="Keep one.")
+        return [*modes.items(), *((self.index_of(n), given.mode_of(m)) for n, m in ordered)]
+
+    def _resizes(
+        self, sizes: Mapping[str, Quantity], operands: list[tuple[int, int]]
+    ) -> dict[int, int]:
+        for name in sizes:
+            if not any(datum == self.index_of(name) and mode & WRITE for datum, mode in operands):
+                problem = f"this task resizes '{name}' but does not write it"
+                raise InputError(problem, fix=f"Add '{name}' to `writes`.")
+        return {self.index_of(name): given.size_of(size) for name, size in sizes.items()}

@@ -67,7 +67,7 @@ def describe(scenario: Scenario) -> dict[str, str]:
         "schedulers": ", ".join(
             f"{choice.name} {_flow(choice.options)}".strip() for choice in scenario.schedulers
         ),
-        "noise": "true" if scenario.noise else "",
+        "noise": _flow(scenario.noise or ""),
         "estimate_error": str(scenario.estimate_error or ""),
         "repeats": str(scenario.repeats) if scenario.repeats > 1 else "",
         "seed": str(scenario.seed),

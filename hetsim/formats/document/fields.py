@@ -15,6 +15,7 @@ from hetsim.core.program import Policy
 
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 2**62
+_LARGEST_SIGMA = 3  # beyond it, a percentage was probably meant
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,20 @@ def parse_switch(value: bool | str) -> bool:
     return switch
 
 
+def parse_noise(value: bool | str | float) -> bool | float:
+    switch = _SWITCH.get(str(value).strip().lower())
+    if switch is not None:
+        return switch
+    fix = "Write true, false, or a sigma from 0 to 3: 0.2 spreads durations by about 20%."
+    try:
+        sigma = parse_number(value)
+    except InputError:
+        raise InputError(f"'{value}' is neither a switch nor a sigma", fix=fix) from None
+    if sigma > _LARGEST_SIGMA:
+        raise InputError(f"a sigma of {value} is too large", fix=fix)
+    return sigma or False
+
+
 def parse_choice(value: str, what: str, choices: Iterable[str]) -> str:
     """Forgives letter case, and spaces or underscores for hyphens."""
     word = re.sub(r"[\s_-]+", "-", value.strip().casefold())
@@ -145,6 +160,7 @@ REAL = Scalar("a number", parse_real)
 NUMBER = Scalar("a number from 0", parse_number)
 POSITIVE = Scalar("a number above 0", parse_positive)
 SWITCH = Scalar("true or false", parse_switch)
+NOISE = Scalar("true, false or a sigma such as 0.2", parse_noise)
 POLICY = Scalar(f"one of {', '.join(Policy)}", parse_policy, str)
 TEXT = Scalar("text", str)
 
@@ -164,4 +180,5 @@ Real = Annotated[str | int | float, REAL, Meta(description=REAL.expected)]
 Number = Annotated[str | int | float, NUMBER, Meta(description=NUMBER.expected)]
 Positive = Annotated[str | int | float, POSITIVE, Meta(description=POSITIVE.expected)]
 Switch = Annotated[bool | str, SWITCH, Meta(examples=[True, False])]
+Noise = Annotated[bool | str | int | float, NOISE, Meta(examples=[True, 0.2])]
 PolicyName = Annotated[str, POLICY, Meta(examples=[str(policy) for policy in Policy])]

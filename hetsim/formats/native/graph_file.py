@@ -36,7 +36,7 @@ from hetsim.formats.native.graph_entries import (
     read_clauses,
 )
 from hetsim.formats.native.graph_steps import Prototype, StepReader
-from hetsim.formats.native.graph_streams import Issuer
+from hetsim.formats.native.graph_streams import check_non_blocking
 from hetsim.formats.native.loops import (
     Indices,
     Loop,
@@ -67,11 +67,14 @@ def graph_from(document: Node) -> TaskGraph:
     check_format(document)
     validate_file(document, GraphFile)
     settings = scalars(document, GraphFile)
-    graph = TaskGraph(settings.get("name", Path(document.file).stem))
+    graph = TaskGraph(
+        settings.get("name", Path(document.file).stem),
+        infer_dependencies=settings.get("infer_dependencies", True),
+        self_scheduled=settings.get("self_scheduled", False),
+        non_blocking=parse_all(document["non_blocking"], fields.NAME),
+        model_names={str(n.key): parse_all(n, fields.NAME) for n in document["model_names"]},
+    )
     graph.file = document.file
-    graph.infer_dependencies = settings.get("infer_dependencies", True)
-    graph.self_scheduled = settings.get("self_scheduled", False)
-    graph.model_names = {str(n.key): parse_all(n, fields.NAME) for n in document["model_names"]}
     program = _entries(document["tasks"], 0, in_loop=False)
     size = 0
     for entry in program:
@@ -85,7 +88,7 @@ def graph_from(document: Node) -> TaskGraph:
     unroller.emit(program, {})
     unroller.resolve_later_steps()
     with document["non_blocking"].blamed():
-        unroller.issuer.finish()
+        check_non_blocking(graph)
     return graph
 
 
@@ -180,7 +183,6 @@ class _Unroller:
     def __init__(self, graph: TaskGraph, document: Node) -> None:
         self.graph = graph
         self.reader = StepReader(graph, document)
-        self.issuer = Issuer(graph, parse_all(document["non_blocking"], fields.NAME))
         self.read: dict[type, Callable[[Node], Prototype]] = {
             TaskEntry: self.reader.task,
             DirectiveEntry: self.reader.directive,
@@ -229,8 +231,7 @@ class _Unroller:
         step = make()
         step.name, step.line = name, entry.line
         step.after = tuple([self.latest[other] for other in after if other in self.latest])
-        self.issuer.issue(step, details)
-        index = self.graph.append(step)
+        index = self.graph.issue(step, details)
         self.ahead += [(index, other, entry.node) for other in after if other not in self.latest]
         if name:
             owner = self.first.setdefault(name, (index, entry))[1]

@@ -32,7 +32,7 @@ class Prototype(NamedTuple):
     make: Callable[[], Step]  # a loop calls it once for each iteration
     name: str
     after: tuple[str, ...]
-    details: dict[str, Any]  # for the Issuer
+    details: dict[str, Any]  # for `TaskGraph.issue`
 
 
 class StepReader:

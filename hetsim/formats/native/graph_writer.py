@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from hetsim.core.errors import InputError
 from hetsim.core.graph import TaskGraph
+from hetsim.core.issuer import DEFAULT_STREAM
 from hetsim.core.program import MODE_NAMES, READ_WRITE, Action, Directive, Kernel, Region, Task
 from hetsim.formats.document import fields
 from hetsim.formats.document.layout import write_document
@@ -19,8 +21,9 @@ from hetsim.formats.native.graph_entries import (
     KernelEntry,
     RegionStep,
 )
-from hetsim.formats.native.graph_streams import DEFAULT_STREAM, issue_entry, time_text
+from hetsim.formats.native.graph_streams import issue_entry, time_text
 
+_REGION_ENDS = (Action.ENTER, Action.EXIT)
 _KEY_OF = {action: key for key, action in reversed(ACTIONS.items())}
 
 
@@ -88,6 +91,9 @@ def _program(graph: TaskGraph) -> list[dict[str, Any]]:
                 entry["share"] = round(step.share, 9)
             if step.priority:
                 entry["priority"] = step.priority
+        elif isinstance(step, Directive) and step.action in _REGION_ENDS and index in awaited:
+            problem = f"a step comes after step {index}, which a file cannot name: a region's end"
+            raise InputError(problem, fix="Name a task inside the region, or one after it.")
         elif isinstance(step, Directive) and step.action == Action.ENTER:
             open_lists[-1].append(_region(step.region or Region()))
             open_lists.append(open_lists[-1][-1]["tasks"])

@@ -11,6 +11,7 @@ from hetsim.core.models import ModelSet
 from hetsim.core.network import build_network
 from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.platform import Gpu, Host, Platform
+from hetsim.formats.bundled import find
 from hetsim.formats.document import fields
 from hetsim.formats.document.fields import (
     Bandwidth,
@@ -54,6 +55,7 @@ from hetsim.formats.native.models_file import ModelEntry, models_listed, read_mo
 from hetsim.formats.native.network_entry import NetworkEntry, network_entry, read_network
 from hetsim.formats.native.platform_extension import extended, inheriting
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime, runtime_entry
+from hetsim.formats.source import is_file
 
 _STAGING_RATE = 10e9  # assumed: about what one core's memcpy reaches
 _OF_THE_CLUSTER = ("nodes", "network")
@@ -216,7 +218,17 @@ def platform_around(figures: GpuFigures, count: int = 1) -> Platform:
 def _models(node: Node) -> ModelSet:
     if not isinstance(node.value, str):
         return models_listed(node)
+    if (platform := lender_of_models(node)) is not None:
+        return read_platform(platform).models
     return read_models(node.existing_path("models file"))
+
+
+def lender_of_models(node: Node) -> Path | None:
+    """The bundled platform that `models` names, unless it names a file."""
+    name = str(node.value)
+    if Path(name).suffix or len(Path(name).parts) != 1 or is_file(node.path(name)):
+        return None
+    return find("platforms", name, node.path(name), node.place)
 
 
 def write_platform(platform: Platform, path: str | Path) -> None:

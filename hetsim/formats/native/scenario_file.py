@@ -15,6 +15,7 @@ from hetsim.formats.document.fields import (
     Count,
     Memory,
     Name,
+    Noise,
     Number,
     PolicyName,
     Positive,
@@ -85,7 +86,7 @@ class ScenarioFile(FileEntry, kw_only=True):
     gpu_speedups: Positive | dict[str, Positive] | None = None
     speedups: Positive | dict[str, Positive] | None = None
     schedulers: str | list[str | dict[str, Any]] | None = None
-    noise: Switch | None = None
+    noise: Noise | None = None
     estimate_error: Number | None = None
     repeats: Count | None = None
     seed: Count | None = None

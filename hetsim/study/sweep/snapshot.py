@@ -10,6 +10,7 @@ from hetsim.core.errors import InputError, Place
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.document.node import Node
 from hetsim.formats.loading import workload_path
+from hetsim.formats.native.platform_file import lender_of_models
 from hetsim.schedulers import find_scheduler
 from hetsim.study.sweep.objects import Objects, installed_sources, pickled, without_session
 from hetsim.study.sweep.point import PICKLE, FileSet, digest_of
@@ -35,7 +36,7 @@ class Snapshot:
         return tuple(self._models(machine["models"]) for machine in (platform, *platform["nodes"]))
 
     def _models(self, node: Node) -> FileSet | None:
-        if not isinstance(node.value, str):
+        if not isinstance(node.value, str) or lender_of_models(node):  # every worker has those
             return None
         return self._take(node.existing_path("models file"), lambda _: [])
 

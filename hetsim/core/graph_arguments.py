@@ -1,0 +1,111 @@
+"""The values that Python code gives to a TaskGraph, checked as a graph file's are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsFloat, SupportsInt, TypedDict
+
+from hetsim.core.errors import InputError, suggest
+from hetsim.core.gpu_figures import GpuFigures, Recording
+from hetsim.core.gpu_table import card_of_kind, cards
+from hetsim.core.program import MODE_NAMES, Policy
+from hetsim.core.units import parse_size, parse_time
+
+Quantity = SupportsFloat | str  # seconds, bytes or flops, or text with a unit
+Names = Sequence[str]  # or a lone name
+StepName = SupportsInt | str  # the number that adding a step returned, or the step's name
+
+
+class Issue(TypedDict, total=False):
+    """What any step may be given, besides its own arguments."""
+
+    name: str
+    after: Iterable[StepName] | StepName
+    stream: str
+    thread: str
+    host_time: Quantity
+    launch_time: Quantity
+    delay: Quantity
+
+
+def issue_details(issue: Mapping[str, Any]) -> dict[str, Any]:
+    """By the fields of Step, apart from `name` and `after`."""
+    details: dict[str, Any] = {}
+    for key, value in issue.items():
+        if key not in Issue.__annotations__:
+            raise TypeError(f"a step got an unexpected keyword argument '{key}'")
+        if key not in ("name", "after") and value is not None and value != "":
+            details[key] = str(value) if key in ("stream", "thread") else seconds(value)
+    launch_time = details.get("launch_time", 0.0)
+    if launch_time and launch_time > details.setdefault("host_time", launch_time):
+        problem = "`launch_time` is a part of `host_time`, so it cannot be longer"
+        raise InputError(problem, fix="Raise `host_time`, or leave it out.")
+    return details
+
+
+def seconds(time: Quantity) -> float:
+    return parse_time(time if isinstance(time, str) else f"{time} s")
+
+
+def times(by_device: Mapping[str, Quantity] | None) -> dict[str, float]:
+    if not isinstance(by_device, Mapping | None):
+        problem = f"the time {by_device!r} does not say on which device"
+        raise InputError(problem, fix=f"Write {{'cpu': {by_device!r}}}, or 'gpu', or both.")
+    return {
+        key.casefold() if key.casefold() in ("cpu", "gpu") else key: seconds(time)
+        for key, time in (by_device or {}).items()
+    }
+
+
+def size_of(size: Quantity) -> int:
+    return parse_size(str(size)) if size else 0
+
+
+def names(data: Names) -> tuple[str, ...]:
+    """A lone name must not be taken for a sequence of one-letter names."""
+    return (data,) if isinstance(data, str) else tuple(data)
+
+
+def rank(node: SupportsInt | None) -> int:
+    if node is not None and int(node) < 0:
+        raise InputError(f"there is no node {node}", fix="Nodes are numbered from 0.")
+    return -1 if node is None else int(node)
+
+
+def policy_of(name: str | None) -> Policy | None:
+    if name is not None and name not in list(Policy):
+        raise InputError(f"unknown data policy '{name}'", fix=suggest(name, Policy))
+    return None if name is None else Policy(name)
+
+
+def mode_of(name: str) -> int:
+    modes = {text: mode for mode, text in MODE_NAMES.items()}
+    if name not in modes:
+        raise InputError(f"unknown access mode '{name}'", fix=suggest(name, modes))
+    return modes[name]
+
+
+def switch(value: object) -> bool | None:
+    """NumPy's booleans become Python's, which the engine tells from None by identity."""
+    return None if value is None else bool(value)
+
+
+def share_of(share: SupportsFloat, stream: str | None) -> float:
+    if not 0 <= float(share) <= 1:
+        raise InputError(f"a kernel cannot fill {share} GPUs", fix="Give 0 to 1, such as 0.25.")
+    if share != 1 and stream in (None, ""):
+        problem = "only tasks on a stream share their GPU"
+        raise InputError(problem, fix="Give this task a `stream`, or remove `share`.")
+    return float(share)
+
+
+def gpu_figures(gpu: str | GpuFigures | None) -> GpuFigures | None:
+    if not isinstance(gpu, str):
+        return gpu
+    card = card_of_kind(gpu)
+    if card is None:
+        kinds = [each.figures.kind for each in cards()]
+        raise InputError(f"unknown kind of GPU '{gpu}'", fix=suggest(gpu, kinds))
+    return card.figures
+
+
+def recording(gpu: GpuFigures | None, symbol: str, blocks: SupportsInt) -> Recording | None:
+    return None if gpu is None else Recording(gpu, symbol, int(blocks))
