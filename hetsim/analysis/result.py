@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hetsim.analysis import notebook
 from hetsim.analysis.account import Account
 from hetsim.analysis.headline import Headline, headline
 from hetsim.analysis.run import Interval, Run
@@ -12,6 +13,7 @@ from hetsim.analysis.tables import Table, run_table
 from hetsim.analysis.what_ifs import WhatIf, savings_by_limit
 from hetsim.core.errors import suggest
 from hetsim.core.platform import Link
+from hetsim.core.units import format_time
 
 if TYPE_CHECKING:
     from hetsim.analysis.comparison import Comparison
@@ -36,6 +38,28 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result {self.name}: {', '.join(run.scheduler for run in self.runs)}>"
+
+    def _repr_html_(self) -> str:
+        """Jupyter shows this: the headline, the runs, the account and the what-ifs."""
+        account = self.account_of(self.best)
+        runs = [
+            [
+                run.scheduler,
+                *map(format_time, (run.makespan, run.completion, run.bounds.largest)),
+                *(f"{run.timeline.tasks_on()[family]:,}" for family in ("cpu", "gpu")),
+            ]
+            for run in self.runs
+        ]
+        figures = ("scheduler", "makespan", "completion", "lower bound", "on cpu", "on gpu")
+        parts = [[p.label, format_time(p.seconds), account.share(p.seconds)] for p in account.parts]
+        changes = [[each.change, format_time(each.completion)] for each in self.what_ifs]
+        return (
+            notebook.paragraphs([str(self.headline)])
+            + notebook.table(self.name, figures, runs)
+            + notebook.table(self.best.scheduler, ("where the time went", "time", "share"), parts)
+            + notebook.table("", ("what if", "completion"), changes)
+            + notebook.paragraphs(f"Warning: {text}" for text in self.warnings)
+        )
 
     def __getitem__(self, scheduler: str) -> Run:
         for run in self.runs:

@@ -83,7 +83,7 @@ class Scenario:
     implementations: Mapping[str, str] = field(default_factory=dict)
     gpu_speedups: Mapping[str, float] = field(default_factory=dict)  # where only a CPU time exists
     speedups: Mapping[str, float] = field(default_factory=dict)  # on every device
-    noise: bool = False  # draw each duration from its model's samples
+    noise: bool | float = False  # true draws from the models' samples; a number is a sigma
     estimate_error: float = 0.0  # sigma of a log-normal error in what schedulers predict, per task
     repeats: int = 1
     seed: int = 0

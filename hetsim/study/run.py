@@ -89,7 +89,7 @@ def _interval(
     while len(makespans) < scenario.repeats:
         if progress:
             progress(f"{first.scheduler}, repeats", len(makespans), scenario.repeats)
-        noisy = replace(scenario, noise=True, seed=scenario.seed + len(makespans))
+        noisy = replace(scenario, noise=scenario.noise or True, seed=scenario.seed + len(makespans))
         makespans.append(simulate(noisy, choice).makespan)
     if min(makespans) == max(makespans):
         warn(

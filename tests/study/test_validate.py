@@ -183,3 +183,16 @@ def test_drift_is_said_first(tmp_path, monkeypatch, capsys, seconds, drifted):
     assert main(["validate", path, "--no-report", "--runs", "1"]) == 0
     said = "This machine has drifted since its calibration: gemm on the CPU takes 30 ms, not 10 ms."
     assert " ".join(capsys.readouterr().out.split()).startswith(said) == drifted
+
+
+def test_a_policy_is_woken_on_the_real_machine_too(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "from hetsim.schedulers.eager import Eager\n"
+        "class Late(Eager):\n"
+        "    def pop(self, worker):\n"
+        "        self.context.wake_at(0.02 if self.context.now < 0.02 else 3600)\n"
+        "        return super().pop(worker) if self.context.now >= 0.02 else None\n"
+    )
+    (run,) = validated(write_scenario(tmp_path, workload=CHOLESKY, schedulers=["late.py:Late"]))
+    timeline = run.typical.timeline
+    assert timeline.steps.start[timeline.tasks].min() >= 0.02

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from heapq import heappop, heappush
 from queue import SimpleQueue
 from select import select
 from time import perf_counter
@@ -22,7 +23,7 @@ from hetsim.hardware.real.store import HostStore, pinned_bytes
 from hetsim.hardware.real.threads import WorkItem, on_each
 from hetsim.hardware.serial import blaming, explaining
 from hetsim.planning.plan import Plan
-from hetsim.runtime.machine import ASLEEP, Copy, Launch, Machine, Thread
+from hetsim.runtime.machine import ASLEEP, Activity, Copy, Launch, Machine, Thread
 
 # While threads are waiting for their turn, asking the GPUs more often would only slow them.
 _LOOK_INTERVAL = 10e-6
@@ -59,6 +60,8 @@ class RealMachine(Machine):
         self._runnable: deque[Thread] = deque()
         self._outbox: SimpleQueue[WorkItem] = SimpleQueue()
         self._unfinished_items = 0
+        self._timers: list[tuple[float, int, Activity]] = []  # a heap
+        self._timers_set = 0
         self._origin = 0.0
         self._scratch: dict[tuple[int, int], Array] = {}  # by CPU worker and datum
         self._calls = self._prepare()  # by worker and cost
@@ -184,10 +187,13 @@ class RealMachine(Machine):
         return True
 
     def _look(self) -> bool:
-        """Reports what has ended. True if a GPU still has work."""
+        """Reports what has ended. True if a GPU still has work, or a timer must be watched."""
         while self._unfinished_items and not self._outbox.empty():
             self._item_ended(self._outbox.get())
-        busy = False
+        while self._timers and self._timers[0][0] <= (now := perf_counter() - self._origin):
+            self.now = now
+            heappop(self._timers)[2].time_is_up()
+        busy = bool(self._timers) and self._timers[0][2].is_needed()
         for lane in self._lanes:
             while lane.pending:
                 try:
@@ -229,6 +235,14 @@ class RealMachine(Machine):
 
     def resume(self, thread: Thread) -> None:
         self._runnable.append(thread)
+
+    def call_at(self, time: float, activity: Activity) -> None:
+        self._timers_set += 1
+        heappush(self._timers, (time, self._timers_set, activity))
+
+    def under_way(self) -> int:
+        on_gpus = sum(len(lane.pending) for lane in self._lanes)
+        return self._unfinished_items + on_gpus + len(self._timers)
 
     def start_kernel(self, launch: Launch) -> float:
         node = self.ran_on[launch.step] = launch.node

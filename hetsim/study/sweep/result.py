@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hetsim.analysis import sweep_trade_offs
+from hetsim.analysis import notebook, sweep_trade_offs
 from hetsim.analysis.sweep import SweepResult
 from hetsim.analysis.sweep_scaling import scaling
 from hetsim.study.sweep.table import Setting, columns_of
@@ -65,14 +64,9 @@ class FinishedSweep(SweepResult):
             tables.append(pairs_table(pairs))
         if self.errors:
             tables.append(messages_table(self, self.errors, "Failed points"))
-        parts = [f"<p>{escape(text)}</p>" for text in (" ".join(conclusion(self)), *caveats(self))]
+        parts = [notebook.paragraphs([" ".join(conclusion(self)), *caveats(self)])]
         for table in tables:
-            rows = [_row("th", table.headings), *(_row("td", row) for row in table.rows)]
-            caption = escape(f"{table.title} {table.note}".strip())
-            parts.append(f"<table><caption>{caption}</caption>{''.join(rows)}</table>")
+            rows = [[c if isinstance(c, str) else c.text for c in row] for row in table.rows]
+            caption = ": ".join(filter(None, (table.title, table.note)))
+            parts.append(notebook.table(caption, table.headings, rows))
         return "".join(parts)
-
-
-def _row(tag: str, cells: Any) -> str:
-    texts = (escape(getattr(cell, "text", cell)) for cell in cells)
-    return f"<tr>{''.join(f'<{tag}>{text}</{tag}>' for text in texts)}</tr>"
