@@ -23,7 +23,7 @@ FIXES: dict[str, dict[str, Any]] = {
     "graph": {"workload.rewrite.graphs": True},
     "no-sync": {"workload.rewrite.drop_waits": True},
     "resident": {"workload.rewrite.keep_resident": True},
-    **{f"streams-{count}": {"workload.rewrite.streams": count} for count in (2, 4, 8)},
+    **{f"streams-{count}": {"workload.rewrite.streams": count} for count in range(2, 9)},
 }
 
 

@@ -156,7 +156,7 @@ def _bandwidth(timeline: Timeline, slack: float) -> Iterator[str]:
     for copy, (source, destination, size, start, end) in enumerate(rows):
         route, step = network.routes.get((source, destination)), copies.step[copy]
         is_plain = step >= 0 and timeline.steps.action[step] == Action.COPY
-        if is_plain and (route is None or timeline.steps.duration[step] > 0):
+        if is_plain and (route is None or timeline.steps.duration[step] > 0 or start == end):
             continue  # it stays within one memory, or lasts as long as the program states
         if route is None:
             yield f"copy {copy} goes between memories that no route joins"

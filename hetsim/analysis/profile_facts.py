@@ -197,7 +197,7 @@ def _about_tensor_cores(replay: Replay, kernels: list[KernelCost], total: float)
     seconds = sum(
         kernel.seconds
         for kernel, reading in products
-        if reading.work is Work.MATRIX and reading.dtype == "float32" and not reading.tensor_cores
+        if reading.work is Work.MATRIX and reading.dtype == "float32"
     )
     peak, plain = figures.tensor_rates.get("tfloat32"), figures.flop_rate("float32")
     if peak and plain and peak > 1.5 * plain and seconds > _LARGE_SHARE * total:

@@ -21,7 +21,12 @@ def round_trips(timeline: Timeline) -> NDArray[np.bool_]:
     paired[order] = pairing.round_trips(
         unnamed & ~on_gpu[source] & on_gpu[destination],
         unnamed & on_gpu[source] & ~on_gpu[destination],
-        copies.size[order],
-        np.maximum(source, destination),
+        pairing.Transfers(
+            copies.size[order],
+            np.maximum(source, destination),
+            timeline.steps.stream[copies.step[order]],
+            timeline.steps.submitted[copies.step[order]],
+            copies.end[order],
+        ),
     )
     return paired

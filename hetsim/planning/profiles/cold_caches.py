@@ -8,8 +8,9 @@ from hetsim.core.replay import RecordedProgram
 from hetsim.planning.profiles.editing import latest_where
 
 _CACHE_SIZE = 2**23  # bytes
-# After such a copy, launches and the code between them took four to six times as long as usual.
-_WARM_SHARE = 0.25
+# What the host's time before each of the next launches is with warm caches, as a share. Four
+# programs on three hosts gave 0.13 to 0.5 for the first, and 0.4 to 0.65 for the seven after it.
+_WARM_SHARES = np.array([0.25, 0.25, *[0.5] * 7, 1.0])
 _WARM_LAUNCH = 6e-6  # seconds
 
 
@@ -23,10 +24,9 @@ def warm_after(program: RecordedProgram, copies: NDArray[np.bool_]) -> None:
     steps = program.steps
     staged = latest_where(copies & (steps["size"] >= _CACHE_SIZE), steps["thread"])
     issued = np.cumsum(steps["kind"] <= Kind.COPY)
-    cold = (staged >= 0) & (issued - issued[staged] <= 1)
-    dispatch = np.maximum(steps["host_time"] - steps["own_work"], 0)
-    steps["host_time"][cold] -= (1 - _WARM_SHARE) * dispatch[cold]
-    launch_time = np.minimum(_WARM_SHARE * steps["launch_time"], steps["host_time"])
-    steps["launch_time"][cold] = launch_time[cold]
-    waits = cold & program.of_kind(Kind.SYNCHRONISATION)
+    since = np.where(staged >= 0, issued - issued[staged], len(_WARM_SHARES))
+    share = _WARM_SHARES[np.minimum(since, len(_WARM_SHARES) - 1)]
+    steps["host_time"] -= (1 - share) * np.maximum(steps["host_time"] - steps["own_work"], 0)
+    steps["launch_time"] = np.minimum(share * steps["launch_time"], steps["host_time"])
+    waits = (since <= 1) & program.of_kind(Kind.SYNCHRONISATION)
     steps["delay"][waits] = np.minimum(steps["delay"][waits], warm_launch(program))

@@ -31,6 +31,7 @@ _MOST_OVERHEAD = 0.8  # of the host's time before any one step
 # and any more than this is taken for the program's own loading of code.
 _FIRST_LAUNCH = 2e-3
 _FIRST_RANGE = 20  # launches that opening the first annotation costs, and closing it
+_FIRST_STALL = 100  # launches; 0.6 to 0.8 ms on three hosts
 GRAPH_LAUNCH: Final = 2.0  # ordinary launches that one launch of a CUDA graph costs; assumed
 _LONG_STRETCH = 500e-6  # seconds with no call and no operator, which dispatching never takes
 _ENOUGH_PASSES = 4
@@ -52,6 +53,7 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         if not _NOT_THE_PROFILER.search(profile.names[n])
     ]
     overheads = profile.overheads[np.isin(profile.overheads["name"], own)]
+    named_calls = _named_by_their_work(profile)
     intercepted = _intercepted_calls(profile)
     stated, estimated = np.zeros(len(steps)), np.zeros(len(steps))
     for thread, rows in groups(steps["thread"]).items():
@@ -67,8 +69,9 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         steps["operator_time"][rows] = _covered(operators, periods)
         steps["own_work"][rows] = _own_work([calls[made], operators, profiler], periods)
         stated[rows] = _covered(profiler, periods)
-        pauses = _covered(_first_pass_pauses(operators), periods)
-        steps["pause"][rows] = np.minimum(pauses, steps["own_work"][rows])
+        if profile.tool == "PyTorch":
+            pauses = _covered(_first_pass_pauses(operators, named_calls[made]), periods)
+            steps["pause"][rows] = np.minimum(pauses, steps["own_work"][rows])
         per_call = COST_PER_CALL * intercepted[made]
         estimated[rows] = program.launch_cost * (
             _summed(calls["start"][made], per_call, until)
@@ -133,18 +136,29 @@ def _warming_up(window: Window, program: RecordedProgram) -> Floats:
     excess[first] = 0 if _slow_launches(window, program)[first] else launch
     if steps["memory"][first] == HostMemory.PAGEABLE:  # The call blocks, so its cost is a delay.
         steps["delay_overhead"][first] = min(steps["delay"][first], _FIRST_LAUNCH)
+    if not len(window.profile.ranges):  # Without operators, it also stalls before that launch.
+        excess[first] += min(steps["own_work"][first], _FIRST_STALL * cost)
     for thread in window.ends:
         excess[np.flatnonzero(steps["thread"] == thread)[[0, -1]]] += _FIRST_RANGE * cost
     return excess
 
 
-def _first_pass_pauses(operators: Table) -> Table:
-    """Long gaps between two operators, where the program later passes often and never stops.
+def _named_by_their_work(profile: Profile) -> Table:
+    """The calls as spans, where a launch has its kernel's name, which tells more than its own."""
+    calls, activities = profile.calls, profile.activities[profile.activities["call"] >= 0]
+    spans = table(SPAN, len(calls), **{key: calls[key] for key in SPAN.names or ()})
+    spans["name"][activities["call"]] = activities["name"]
+    return spans
+
+
+def _first_pass_pauses(operators: Table, calls: Table) -> Table:
+    """Long gaps between two operators or calls, where the program later passes and never stops.
 
     Python's collector makes such a pause early in a profile, when it frees the profile before.
     """
-    reached = np.maximum.accumulate(operators["end"])
-    outer = operators[operators["start"] >= np.append(0, reached[:-1])[: len(operators)]]
+    spans = np.concatenate([operators, calls])
+    spans = spans[np.argsort(spans["start"], kind="stable")]
+    outer = spans[spans["start"] >= np.append(0, np.maximum.accumulate(spans["end"]))[:-1]]
     gaps = table(SPAN, max(len(outer) - 1, 0), start=outer["end"][:-1], end=outer["start"][1:])
     lengths = gaps["end"] - gaps["start"]
     places = (outer["name"][:-1].astype(np.int64) << 32) + outer["name"][1:]

@@ -14,7 +14,7 @@ from hetsim.core.replay import SMALL_COPY, RecordedProgram, Rewrite
 from hetsim.planning.profiles.cold_caches import warm_after
 from hetsim.planning.profiles.editing import as_markers, latest_where, pairs, with_waits
 from hetsim.planning.profiles.host_time import GRAPH_LAUNCH
-from hetsim.planning.profiles.round_trips import round_trips
+from hetsim.planning.profiles.round_trips import Transfers, round_trips
 from hetsim.planning.profiles.streams import Ints, groups, previous_in_group
 
 Mask = NDArray[np.bool_]
@@ -23,6 +23,9 @@ Mask = NDArray[np.bool_]
 GRAPH_GAP: Final = 0.15e-6
 _CAPTURED_PREPARATION = 1e-3  # seconds of operators before a graph's first launch that it replaces
 _FIRST_DISPATCH = 10  # launches' time that it also replaces there, for what surrounds an operator
+_LIKE_A_TURN = 1.5  # times the usual host time after a wait
+# Waking a thread and entering PyTorch's backward pass took up to 0.6 ms, which a graph saves.
+_LONGEST_HAND_OVER = 1e-3
 _QUEUE_CHECK = 8  # launches from one wait for room in the queue to the next, to keep the waits few
 
 
@@ -47,7 +50,8 @@ def gpu_of(steps: Table) -> Ints:
 
 def round_trip_copies(program: RecordedProgram) -> Mask:
     steps = program.steps
-    return round_trips(program.uploads, program.downloads, steps["size"], gpu_of(steps))
+    columns = (steps["size"], gpu_of(steps), steps["stream"], steps["submitted"], steps["end"])
+    return round_trips(program.uploads, program.downloads, Transfers(*columns))
 
 
 def read_backs(program: RecordedProgram) -> Mask:
@@ -60,11 +64,21 @@ def movable_copies(program: RecordedProgram) -> Mask:
 
 
 def droppable_waits(program: RecordedProgram) -> Mask:
-    """A wait with no work issued after it is the program's end, and stays."""
-    small = program.of_kind(Kind.COPY) & (program.steps["size"] <= SMALL_COPY)
+    """The program's end stays. So does a wait after the last launch, unless all that follows it
+    is what followed the earlier ones: the rest of one turn of their loop.
+    """
+    steps = program.steps
+    small = program.of_kind(Kind.COPY) & (steps["size"] <= SMALL_COPY)
     waits = program.of_kind(Kind.SYNCHRONISATION) | _waits_for(program, small)
-    issued = np.flatnonzero(program.steps["kind"] <= Kind.COPY)
-    waits[issued.max(initial=0) :] = False
+    issued = np.flatnonzero(steps["kind"] <= Kind.COPY)
+    last = issued.max(initial=0)
+    earlier, trailing = np.flatnonzero(waits[:last]), last + np.flatnonzero(waits[last:])
+    waits[trailing] = False
+    if len(earlier) > 1 and len(trailing) > 1 and np.ptp(steps["thread"][trailing]) == 0:
+        usual = np.median(steps["host_time"][issued[np.searchsorted(issued, earlier)]])
+        rest = steps["host_time"][trailing[0] + 1 : trailing[-1] + 1].sum()
+        ends_all = steps["kind"][trailing[-1]] == Kind.SYNCHRONISATION
+        waits[trailing[:-1]] = ends_all and rest < _LIKE_A_TURN * usual
     return waits
 
 
@@ -192,6 +206,8 @@ def _as_graphs(program: RecordedProgram) -> RecordedProgram:
     steps = program.steps
     issued = steps["kind"] <= Kind.COPY
     host_time, launch_time, own_work = steps["host_time"], steps["launch_time"], steps["own_work"]
+    is_woken = np.append(program.of_kind(Kind.THREAD), False)[previous_in_group(steps["thread"])]
+    own_work[is_woken & (own_work < _LONGEST_HAND_OVER)] = 0
     launch = GRAPH_LAUNCH * program.launch_cost
     for run in runs_of_launches(program):
         launches = run[issued[run]]

@@ -1,23 +1,43 @@
 """Data that goes down to the host and comes up again. A profile shows only sizes to go by."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
+
+from hetsim.core.timeline import Floats, Ints
 
 Mask = NDArray[np.bool_]
 
 _SCALAR = 256  # bytes; smaller copies are results and flags, whose sizes match by chance
 
 
-def round_trips(
-    uploads: Mask, downloads: Mask, size: NDArray[np.integer], gpu: NDArray[np.integer]
-) -> Mask:
-    """Pairs each upload with the latest unpaired download of its size, and marks them both."""
-    paired = np.zeros(len(size), bool)
+class Transfers(NamedTuple):
+    """Columns, in the order in which the program issued the copies."""
+
+    size: Ints
+    gpu: Ints
+    stream: Ints
+    submitted: Floats
+    end: Floats
+
+
+def round_trips(uploads: Mask, downloads: Mask, transfers: Transfers) -> Mask:
+    """Pairs each upload with the latest unpaired download of its size, and marks them both.
+
+    An upload cannot carry a download's data unless it follows it on its stream, or was issued
+    after the download had ended.
+    """
+    paired = np.zeros(len(uploads), bool)
     waiting: dict[tuple[int, int], list[int]] = {}
-    rows = np.flatnonzero((uploads | downloads) & (size >= _SCALAR))
-    for row, key in zip(rows.tolist(), zip(gpu[rows].tolist(), size[rows].tolist())):  # noqa: B905
+    rows = np.flatnonzero((uploads | downloads) & (transfers.size >= _SCALAR))
+    keys = zip(transfers.gpu[rows].tolist(), transfers.size[rows].tolist(), strict=True)
+    for row, key in zip(rows.tolist(), keys, strict=True):
         if downloads[row]:
             waiting.setdefault(key, []).append(row)
         elif waiting.get(key):
-            paired[row] = paired[waiting[key].pop()] = True
+            download = waiting[key][-1]
+            is_ordered = transfers.stream[download] == transfers.stream[row]
+            if is_ordered or transfers.end[download] <= transfers.submitted[row]:
+                paired[row] = paired[waiting[key].pop()] = True
     return paired
