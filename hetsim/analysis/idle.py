@@ -9,13 +9,14 @@ from hetsim.core.timeline import Floats, Timeline
 # A moment counts for the first of these that applies.
 IDLE_CAUSES = {
     "copies": "A copy to or from the GPU was under way.",
+    "page faults": "Unified memory was between two migrations.",
     "waits": "The host was catching up on work that it could have done while it waited.",
     "launches": "The host was in a launch call, or launched work had yet to start.",
     "host code": "The host ran the program's own code.",
 }
 
 
-def idle_causes(timeline: Timeline, is_synchronisation: Flags) -> dict[str, float]:
+def idle_causes(timeline: Timeline, is_synchronisation: Flags, migrates: Flags) -> dict[str, float]:
     """Seconds of an average GPU in use, by cause. With its busy time, they add up to the run.
 
     After a synchronisation the host's work counts as `waits` until the next kernel starts, for at
@@ -28,6 +29,7 @@ def idle_causes(timeline: Timeline, is_synchronisation: Flags) -> dict[str, floa
     caught_up = np.minimum(2 * steps.end - steps.submitted, next_start)
     launched, issued = steps.submitted - steps.launch_time, steps.stream >= 0
     by_host: list[tuple[str, Floats, Floats]] = [
+        ("page faults", (steps.ready - steps.delay)[migrates], steps.ready[migrates]),
         ("waits", steps.end[is_synchronisation], caught_up[is_synchronisation]),
         ("launches", launched, steps.submitted),
         ("launches", (steps.ready - steps.delay)[issued], steps.ready[issued]),

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetsim.analysis.columns import Flags
 from hetsim.analysis.idle import idle_causes
+from hetsim.analysis.transfers import format_volume
 from hetsim.core.profile import HostMemory, Kind, Table
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.timeline import Floats, Timeline
-from hetsim.core.units import format_size, format_time
+from hetsim.core.units import format_time
 from hetsim.planning.kernel_names import Work, read_name
 from hetsim.planning.profiles.graph import codelets_of
 from hetsim.planning.profiles.rewrites import round_trip_copies
@@ -69,6 +71,7 @@ def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
     lasted = timeline.steps.end - timeline.steps.start
     lasted[timeline.copies.step] = timeline.copies.end - timeline.copies.start
     seconds = np.where(program.steps["kind"] <= Kind.COPY, lasted, 0)
+    migrates = program.of_kind(Kind.COPY) & (program.steps["memory"] == HostMemory.MANAGED)
     kernels = sorted(_kernels(replay, program, seconds), key=lambda kernel: -kernel.seconds)
     ranges = _ranges(replay, program, timeline, seconds)
     return ProfileFacts(
@@ -79,13 +82,13 @@ def facts_of(replay: Replay, timeline: Timeline) -> ProfileFacts:
         ranges=ranges[:_MOST_ROWS],
         kernels_left_out=max(len(kernels) - _MOST_ROWS, 0),
         ranges_left_out=max(len(ranges) - _MOST_ROWS, 0),
-        idle=idle_causes(timeline, program.of_kind(Kind.SYNCHRONISATION)),
+        idle=idle_causes(timeline, program.of_kind(Kind.SYNCHRONISATION), migrates),
         findings=(
             *_about_overhead(replay),
             *_about_pauses(replay),
             *_about_tensor_cores(replay, kernels, timeline.completion),
             *_about_sites(replay, program, timeline, seconds),
-            *_about_migrations(program, seconds),
+            *_about_migrations(program, migrates, seconds),
         ),
     )
 
@@ -188,6 +191,13 @@ def _about_pauses(replay: Replay) -> Iterator[str]:
             f"The host stalled for {format_time(pauses)} where it later passes without stopping. "
             "That is taken for a garbage collection under the profiler, and left out."
         )
+    stalls = replay.recorded.steps["stall"].sum()
+    if not replay.settled and stalls > _LARGE_CORRECTION * replay.corrected_time:
+        yield (
+            f"The host stalled for {format_time(stalls)} at places that it otherwise passes at "
+            "once. That counts as the program's own. If it is a garbage collection that only "
+            "this run had, record again, or give `unprofiled`."
+        )
 
 
 def _about_tensor_cores(replay: Replay, kernels: list[KernelCost], total: float) -> Iterator[str]:
@@ -224,7 +234,7 @@ def _about_sites(
             cost = float((seconds + steps["launch_time"])[rows].sum()) if len(rows) else 0.0
             text = (
                 f"{variable or 'Data'} is {way} {_times(len(rows))} at {file}:{line}: "
-                f"{format_size(int(steps['size'][rows].sum()))} in {format_time(cost)}."
+                f"{format_volume(int(steps['size'][rows].sum()))} in {format_time(cost)}."
             )
             if trips[rows].any():
                 text += " It seems to go down and come up again, which a data region would save."
@@ -241,11 +251,13 @@ def _about_sites(
             yield text
 
 
-def _about_migrations(program: RecordedProgram, seconds: Floats) -> Iterator[str]:
-    migrations = program.of_kind(Kind.COPY) & (program.steps["memory"] == HostMemory.MANAGED)
+def _about_migrations(
+    program: RecordedProgram, migrations: Flags, seconds: Floats
+) -> Iterator[str]:
     if migrations.any():
+        size = int(program.steps["size"][migrations].sum())
         yield (
-            f"Unified memory migrates {format_size(int(program.steps['size'][migrations].sum()))} "
+            f"Unified memory migrates {format_volume(size)} "
             f"in {migrations.sum():,} pieces, which take {format_time(seconds[migrations].sum())} "
             "on the link. The page faults between them replay as recorded, whatever is changed."
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hetsim.cli.loading import JsonOption, NoReportOption, load
+from hetsim.cli.loading import JsonOption, NoReportOption, SetOption, load, parse_changes
 from hetsim.cli.output import progress, say
 from hetsim.core.errors import InputError, Place
 from hetsim.formats.atomic import check_writable
@@ -30,6 +30,7 @@ def report(
         typer.Argument(metavar="RESULTS", help="Saved results, a profile, or a StarPU tasks.rec."),
     ],
     *,
+    changes: SetOption = None,
     output: _Output = None,
     no_report: NoReportOption = False,
     as_json: JsonOption = False,
@@ -47,7 +48,7 @@ def report(
     Examples:
       hetsim run cholesky --save before.hetsim
       hetsim report before.hetsim --export before.json
-      hetsim report trace.json
+      hetsim report trace.json --set workload.range=step
       hetsim report tasks.rec -o recorded.html
     """
     from hetsim.cli.tables import print_result
@@ -58,7 +59,7 @@ def report(
         check_writable(path, keep=[results])
     for path in export or []:
         exports.check_export(path)
-    result = _read(results)
+    result = _read(results, changes)
     if as_json:
         print(json.dumps(result.summary()), flush=True)
     if profile or not as_json:
@@ -121,14 +122,16 @@ def _profile(source: Path) -> Path | None:
     return path if is_profile(path) else None
 
 
-def _read(path: Path) -> "Result":
+def _read(path: Path, changes: list[str] | None = None) -> "Result":
     from hetsim.study.comparison import recorded_result
     from hetsim.study.saved import load_result
 
     if profile := _profile(path):
         from hetsim.study import profile_record
 
-        return profile_record.recorded_result(profile)
+        return profile_record.recorded_result(profile, parse_changes(changes))
+    if changes:
+        raise InputError("`--set` is for a profile here", Place(str(path)), "Use `hetsim run`.")
     trace = _recording(path)
     return recorded_result(trace) if trace else load_result(path)
 

@@ -37,7 +37,8 @@ def print_result(result: Result, *, profile: bool = False, stderr: bool = False)
     if facts := result.best.facts:
         for text in facts.findings:
             print_text(console, text)
-        for header, rows in profile_tables(facts, whole=profile):
+        has_kernels = bool(result.account_of(result.best).limit.codelet)
+        for header, rows in profile_tables(facts, whole=profile, kernels=not has_kernels):
             print_table(console, "", header, rows)
         return
     for run in result.runs if profile else ():

@@ -27,6 +27,7 @@ STEP = np.dtype(
         ("own_work", "f8"),  # long stretches with no call and no operator
         ("overhead", "f8"),  # the profiler's, as estimated
         ("pause", "f8"),  # the part of `overhead` that is a one-off stall
+        ("stall", "f8"),  # the part of `own_work` that is one, and may be the program's own
         ("delay", "f8"),  # from being submitted and free to start, to starting
         ("delay_overhead", "f8"),
         ("duration", "f8"),  # with its GPU or its link to itself, and without `staging`

@@ -10,6 +10,7 @@ import numpy as np
 from hetsim.analysis.profile_facts import facts_of
 from hetsim.analysis.result import Result
 from hetsim.analysis.run import Run
+from hetsim.core.errors import InputError
 from hetsim.core.profile import Table
 from hetsim.core.program import Action
 from hetsim.core.timeline import Timeline
@@ -23,6 +24,9 @@ from hetsim.study.simulate import simulate
 
 def recorded_result(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Result:
     """A replay gives the timeline its shape, and then every time in it is the profile's own."""
+    for key in (overrides or {}).keys() - {"workload.range"}:
+        problem = f"`{key}` cannot change a profile as it was recorded"
+        raise InputError(problem, fix="Set only `workload.range`, or use `hetsim run`.")
     notes: list[str] = []
     with noting_warnings(notes):
         scenario = load_scenario(path, {"workload.profiler_overhead": "keep", **(overrides or {})})

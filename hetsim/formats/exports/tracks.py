@@ -15,10 +15,15 @@ def nanoseconds(times: Floats) -> list[int]:
 def task_tracks(timeline: Timeline) -> Iterator[tuple[str, WorkerInfo, list[int]]]:
     """Each track's name, worker and steps in order. A worker that ran nothing has one too.
 
-    A wide task is on the track of every worker that it held.
+    A wide task is on the track of every worker that it held. A stream's tasks have their own.
     """
     steps, tasks, others = timeline.steps, timeline.tasks, timeline.co_workers
-    for number, worker in enumerate(timeline.workers):
+    streamed = tasks[steps.stream[tasks] >= 0]
+    for stream in np.unique(steps.stream[streamed]).tolist():
+        own = streamed[steps.stream[streamed] == stream]
+        yield timeline.streams[stream], timeline.workers[steps.worker[own[0]]], own.tolist()
+    tasks = tasks[steps.stream[tasks] < 0]
+    for number, worker in enumerate(timeline.workers if len(tasks) or not len(streamed) else ()):
         own = np.append(tasks[steps.worker[tasks] == number], others.step[others.worker == number])
         for name, entries in _without_overlap(worker.name, own, steps.start, steps.end):
             yield name, worker, entries

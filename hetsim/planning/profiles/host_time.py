@@ -7,9 +7,10 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from hetsim.core.profile import SPAN, HostMemory, Kind, Profile, Table, table
+from hetsim.core.profile import HostMemory, Kind, Profile, Table
 from hetsim.core.replay import RecordedProgram
 from hetsim.planning.profiles.calls import Role, roles_of
+from hetsim.planning.profiles.stalls import LONG_STRETCH, lone_stalls, named_by_their_work
 from hetsim.planning.profiles.streams import groups
 from hetsim.planning.profiles.window import Window
 
@@ -17,12 +18,12 @@ Floats = NDArray[np.float64]
 
 # What the profiler costs the host for each thing that it sees. Hosts differ, so the unit is the
 # time of one launch call in the same profile. docs/profiles.md says what these were fitted on.
-COST_PER_CALL: Final = 0.037  # also for the many calls that it intercepts but does not record
-COST_PER_OPERATOR: Final = 0.16
+COST_PER_CALL: Final = 0.02  # also for the many calls that it intercepts but does not record
+COST_PER_OPERATOR: Final = 0.22
 COST_PER_FRAME: Final = 0.18
 # It also slows all that the host does between calls, other than long work, by this share.
-SLOWDOWN: Final = 0.26
-COLD_EXPONENT: Final = 1.3
+SLOWDOWN: Final = 0.25
+COLD_EXPONENT: Final = 0.5
 _EVEN = 1.15  # the mean launch over the lower quartile, on a host whose caches stay warm
 _ENOUGH_LAUNCHES = 100
 _LONGEST_DISPATCH = 50  # launches; any more time before one step is the program's own
@@ -33,8 +34,7 @@ _FIRST_LAUNCH = 2e-3
 _FIRST_RANGE = 20  # launches that opening the first annotation costs, and closing it
 _FIRST_STALL = 100  # launches; 0.6 to 0.8 ms on three hosts
 GRAPH_LAUNCH: Final = 2.0  # ordinary launches that one launch of a CUDA graph costs; assumed
-_LONG_STRETCH = 500e-6  # seconds with no call and no operator, which dispatching never takes
-_ENOUGH_PASSES = 4
+# Python's collector stalls the host early in a profile, when it frees the profile before.
 _LONGEST_PAUSE = 0.025  # seconds; those seen took 3 to 15 ms
 # CUPTI lists these as overhead, but the program would have them without a profiler too.
 _NOT_THE_PROFILER = re.compile(
@@ -53,7 +53,7 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         if not _NOT_THE_PROFILER.search(profile.names[n])
     ]
     overheads = profile.overheads[np.isin(profile.overheads["name"], own)]
-    named_calls = _named_by_their_work(profile)
+    named_calls = named_by_their_work(profile)
     intercepted = _intercepted_calls(profile)
     stated, estimated = np.zeros(len(steps)), np.zeros(len(steps))
     for thread, rows in groups(steps["thread"]).items():
@@ -69,9 +69,12 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
         steps["operator_time"][rows] = _covered(operators, periods)
         steps["own_work"][rows] = _own_work([calls[made], operators, profiler], periods)
         stated[rows] = _covered(profiler, periods)
-        if profile.tool == "PyTorch":
-            pauses = _covered(_first_pass_pauses(operators, named_calls[made]), periods)
-            steps["pause"][rows] = np.minimum(pauses, steps["own_work"][rows])
+        stalls, is_first_pass = lone_stalls(operators, named_calls[made])
+        is_pause = is_first_pass & (stalls["end"] - stalls["start"] < _LONGEST_PAUSE)
+        is_pause &= profile.tool == "PyTorch"
+        for column, chosen in (("pause", is_pause), ("stall", ~is_pause)):
+            seconds = _covered(stalls[chosen], periods)
+            steps[column][rows] = np.minimum(seconds, steps["own_work"][rows])
         per_call = COST_PER_CALL * intercepted[made]
         estimated[rows] = program.launch_cost * (
             _summed(calls["start"][made], per_call, until)
@@ -143,33 +146,6 @@ def _warming_up(window: Window, program: RecordedProgram) -> Floats:
     return excess
 
 
-def _named_by_their_work(profile: Profile) -> Table:
-    """The calls as spans, where a launch has its kernel's name, which tells more than its own."""
-    calls, activities = profile.calls, profile.activities[profile.activities["call"] >= 0]
-    spans = table(SPAN, len(calls), **{key: calls[key] for key in SPAN.names or ()})
-    spans["name"][activities["call"]] = activities["name"]
-    return spans
-
-
-def _first_pass_pauses(operators: Table, calls: Table) -> Table:
-    """Long gaps between two operators or calls, where the program later passes and never stops.
-
-    Python's collector makes such a pause early in a profile, when it frees the profile before.
-    """
-    spans = np.concatenate([operators, calls])
-    spans = spans[np.argsort(spans["start"], kind="stable")]
-    outer = spans[spans["start"] >= np.append(0, np.maximum.accumulate(spans["end"]))[:-1]]
-    gaps = table(SPAN, max(len(outer) - 1, 0), start=outer["end"][:-1], end=outer["start"][1:])
-    lengths = gaps["end"] - gaps["start"]
-    places = (outer["name"][:-1].astype(np.int64) << 32) + outer["name"][1:]
-    _, first, place, passes = np.unique(
-        places, return_index=True, return_inverse=True, return_counts=True
-    )
-    is_long = lengths > _LONG_STRETCH
-    is_pause = (np.bincount(place, is_long) == 1) & (passes >= _ENOUGH_PASSES) & is_long[first]
-    return gaps[np.sort(first[is_pause & (lengths[first] < _LONGEST_PAUSE)])]
-
-
 def _summed(times: Floats, costs: Floats | float, until: Floats) -> Floats:
     """Each cost goes to the first step that was submitted at or after its time."""
     step = np.searchsorted(until, times)
@@ -196,5 +172,5 @@ def _within(start: Floats, end: Floats, periods: Floats) -> Floats:
 def _own_work(tables: list[Table], periods: Floats) -> Floats:
     stamps = [rows[key] for rows in tables for key in ("start", "end")]
     marks = np.sort(np.concatenate([[0, periods.max()], *stamps]))
-    long = np.flatnonzero(np.diff(marks) > _LONG_STRETCH)
+    long = np.flatnonzero(np.diff(marks) > LONG_STRETCH)
     return _within(marks[long], marks[long + 1], periods)

@@ -14,17 +14,19 @@ from hetsim.planning.profiles.streams import previous_in_group
 
 Floats = NDArray[np.float64]
 
-# How far one profile may misstate each of four things, as a relative error: the profiler's
-# overhead, copies of pageable memory, the rest of the host's time, and the GPU's.
-_UNCERTAINTY: Final = np.array([0.4, 0.15, 0.05, 0.005])
-_MOST_ADJUSTMENT = np.log([20, 3, 10, 1.25])
+# How far one profile may misstate each of five things, as a relative error: the profiler's
+# overhead, copies of pageable memory, the rest of the host's time, the GPU's, and one-off stalls.
+_UNCERTAINTY: Final = np.array([0.4, 0.15, 0.05, 0.005, 3.0])
+_MOST_ADJUSTMENT = np.log([20, 3, 10, 1.25, 100])
 
 
 def corrected(program: RecordedProgram, factors: Floats | None = None) -> RecordedProgram:
-    """The program without its overhead. `factors` scale the four things of `_UNCERTAINTY`."""
-    overhead, pageable, host, gpu = (1, 1, 1, 1) if factors is None else factors
+    """The program without its overhead. `factors` scale the five things of `_UNCERTAINTY`."""
+    overhead, pageable, host, gpu, stalls = (1, 1, 1, 1, 1) if factors is None else factors
     steps = program.steps.copy()
-    recorded = program.steps["host_time"]
+    for column in ("host_time", "own_work"):
+        steps[column] -= np.minimum(steps["stall"], steps["own_work"]) * max(1 - stalls, 0)
+    recorded = steps["host_time"].copy()
     # Scaling the overhead up approaches all of a step's host time, and never passes it.
     kept = (1 - steps["overhead"] / np.maximum(recorded, 1e-12)).clip(0, 1)
     kept = host * np.where(kept > 0.2, kept**overhead, kept)
@@ -76,12 +78,12 @@ def settled(program: RecordedProgram, unprofiled: float) -> RecordedProgram:
     def length(logs: Floats) -> float:
         return length_of(corrected(program, np.exp(logs.clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT))))
 
-    logs, nudge = np.zeros(4), 0.05
-    for _ in range(12):
+    logs, nudge = np.zeros(len(_UNCERTAINTY)), 0.05
+    for _ in range(24):
         now = length(logs)
         if abs(now - unprofiled) <= 1e-3 * unprofiled:
             break
-        slopes = np.array([length(logs + nudge * unit) - now for unit in np.eye(4)]) / nudge
+        slopes = np.array([length(logs + nudge * unit) - now for unit in np.eye(len(logs))]) / nudge
         slopes[np.abs(logs) >= _MOST_ADJUSTMENT] = 0
         direction = _UNCERTAINTY**2 * slopes
         if not direction.any():

@@ -3,10 +3,12 @@ dependencies from a replay of the recorded times. Times are microseconds.
 """
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from hetsim.analysis.checker import check_schedule
+from hetsim.analysis.stream_checker import stream_violations
 from tests.profile_files import Recording, microseconds, run_of
 
 MB = 10**6
@@ -269,3 +271,95 @@ def test_random_programs_replay_as_recorded_and_legally_under_any_rewrite(saved,
         timeline = result.best.timeline
         assert check_schedule(timeline) == []
         assert timeline.tasks_on()["gpu"] == sum(a[0] == "kernel" for a in recording.activities)
+
+
+def test_the_checker_sees_each_broken_rule(tmp_path):
+    recording = Recording()
+    recording.kernel(0, 6, 106, stream=20)
+    recording.kernel(10, 107, 207, stream=20)
+    recording.copy(20, 26, 126, MB, stream=21)
+    recording.copy(30, 127, 227, MB, stream=22)
+    timeline = run_of(recording.pytorch(tmp_path / "p")).best.timeline
+
+    def faults(table, column, row, value):
+        values = getattr(getattr(timeline, table), column).copy()
+        values[row] = value
+        changed = replace(getattr(timeline, table), **{column: values})
+        return " ".join(stream_violations(replace(timeline, **{table: changed})))
+
+    assert stream_violations(timeline) == []
+    assert "before its thread is free" in faults("steps", "submitted", 2, 0.0)
+    assert "on stream gpu0 stream 20" in faults("steps", "start", 1, 50e-6)
+    assert "late" in faults("steps", "delay", 1, 0.0)
+    assert "of its GPU" in faults("steps", "duration", 0, 50e-6)
+    assert "overlaps a copy" in faults("copies", "start", 1, 50e-6)
+
+
+def test_an_upload_that_may_overtake_a_download_is_other_data(saved):
+    recording = Recording()
+    recording.copy(0, 6, 1006, 10 * MB, "DtoH", stream=20)
+    recording.copy(10, 1007, 2007, 10 * MB, stream=21)
+    assert microseconds(saved(recording), rewrite={"keep_resident": True}) == 2001
+
+
+def test_the_last_wait_of_a_loop_goes_unless_other_work_follows(tmp_path):
+    def without_waits(afterwards):
+        recording = Recording()
+        for at in (0, 3000, 6000):
+            recording.kernel(at, at + 6, at + 2006)
+            recording.call("cudaStreamSynchronize", at + 5, at + 2006)
+        recording.call("cudaDeviceSynchronize", 8006 + afterwards, 8006 + afterwards)
+        recording.range("all", 0, 8007 + afterwards)
+        path = recording.pytorch(tmp_path / str(afterwards))
+        return microseconds(path, range="all", rewrite={"drop_waits": True})
+
+    assert without_waits(1000) == 6009
+    assert without_waits(9000) == 6009 + 9000
+
+
+def test_a_graph_saves_the_hand_over_between_threads(saved):
+    recording = Recording()
+    for number in range(30):
+        at = 600 * (number // 3) + 10 * number
+        recording.kernel(at, at + 6, at + 8, thread=1 + number // 3 % 2)
+    assert microseconds(saved(recording), rewrite={"graphs": True}) < 30 * 2.15 + 15
+
+
+def test_only_a_pause_at_the_first_pass_is_the_profilers(tmp_path):
+    def estimate(*paused):
+        recording, at = Recording(), 0
+        recording.range("all", 0, 1000 + 5000 * len(paused))
+        for turn in range(6):
+            recording.kernel(at, at + 6, at + 16, "first")
+            at += 50 + 5000 * (turn in paused)
+            recording.kernel(at, at + 6, at + 16, "second")
+            at += 50
+        return microseconds(recording.pytorch(tmp_path / str(paused)), profiler_overhead="estimate")
+
+    assert estimate(0) == pytest.approx(estimate(), abs=60)
+    assert estimate(3) == pytest.approx(estimate() + 5000, abs=60)
+    assert estimate(0, 3) == pytest.approx(estimate() + 10_000, abs=120)
+
+
+@pytest.mark.parametrize("unprofiled", [1500, 4000])
+def test_unprofiled_settles_the_overhead(saved, unprofiled):
+    recording = Recording()
+    for number in range(100):
+        recording.kernel(50 * number, 50 * number + 6, 50 * number + 16)
+    keys = {"profiler_overhead": "estimate", "unprofiled": f"{unprofiled} us"}
+    assert microseconds(saved(recording), **keys) == pytest.approx(unprofiled, rel=0.005)
+
+
+def test_unprofiled_takes_a_lone_stall_out_before_anything_else(saved):
+    recording = Recording()
+    for number in range(40):
+        at = 1000 * number + 50_000 * (number > 20)
+        recording.kernel(at, at + 6, at + 16, "first")
+        recording.kernel(at + 20, at + 26, at + 36, "second")
+        if number == 20:
+            del recording.calls[-1], recording.activities[-1]
+            recording.kernel(at + 50_020, at + 50_026, at + 50_036, "second")
+    path = saved(recording)
+    assert "stalled for 50" in run_of(path, profiler_overhead="estimate").best.facts.findings[0]
+    run = run_of(path, profiler_overhead="estimate", unprofiled="40 ms").best
+    assert run.timeline.steps.host_time[2] == pytest.approx(975e-6, rel=0.05)
