@@ -29,7 +29,9 @@ class WorkerTime:
     data: float  # held a task, and waited for copies or page faults
     overhead: float
     no_task: float  # nothing that it could run was ready
-    passed_over: float  # tasks that it could run were ready, but kept for other workers
+    passed_over: (
+        float  # tasks that it could run were ready, but kept for others or short of workers
+    )
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,25 @@ def activities(timeline: Timeline) -> list[Activity]:
     """By worker."""
     arrived, departed = _last_copies(timeline)
     _, free_from = lock_holders(timeline)
+    free_from = _once_gathered(timeline, free_from)
     held = holds_driver(timeline)
     blocking = Cover(timeline.copies.start[held], timeline.copies.end[held])
     return [
         _activity(timeline, own, (free_from, arrived, departed), blocking)
         for own in tasks_by_worker(timeline)
     ]
+
+
+def _once_gathered(timeline: Timeline, moments: Floats) -> Floats:
+    """These moments by step, but for a wide task no sooner than all its workers were free."""
+    steps, wide = timeline.steps, timeline.co_workers.step
+    if not len(wide):
+        return moments
+    moments = moments.copy()
+    for own in tasks_by_worker(timeline):
+        follows = np.flatnonzero(np.isin(own[1:], wide))
+        np.maximum.at(moments, own[follows + 1], steps.released[own[follows]])
+    return moments
 
 
 def holds_driver(timeline: Timeline) -> Flags:
@@ -91,13 +106,14 @@ def worker_times(timeline: Timeline) -> tuple[WorkerTime, ...]:
     steps, tasks = timeline.steps, timeline.tasks
     can_run = np.isfinite(class_seconds(timeline))
     _, free_from = lock_holders(timeline)
+    taken = _once_gathered(timeline, steps.taken)
     waiting: dict[bytes, Cover] = {}
     times = []
     for worker, activity in zip(timeline.workers, activities(timeline), strict=False):
         key = can_run[:, worker.node].tobytes()
         if key not in waiting:
             runnable = tasks[can_run[steps.task_class[tasks], worker.node]]
-            waiting[key] = Cover(free_from[runnable], steps.taken[runnable])
+            waiting[key] = Cover(free_from[runnable], taken[runnable])
         passed_over, no_task = (Cover(*part) for part in activity.idle.cut_by(waiting[key]))
         parts = (activity.kernels, activity.data, activity.overhead, no_task, passed_over)
         times.append(WorkerTime(worker.name, activity.tasks, *(part.length for part in parts)))
