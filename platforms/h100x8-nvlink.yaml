@@ -8,7 +8,8 @@ cpus:
     memory: 125.75 GiB
     memory_bandwidth: 5.121 GB/s
     flop_rate: {float32: 51.17 GFlop/s, float64: 24.81 GFlop/s}
-    source: Assumed to be the 16 cores of h100, less one for each GPU's driver.
+    power: {idle: 60 W, busy: 180 W}
+    source: Assumed to be the 16 cores of h100, less one for each GPU's driver. The power is assumed.
 gpus:
   - &h100
     name: gpu0
@@ -16,6 +17,7 @@ gpus:
     memory: 79.125 GiB
     staging_upload: 6.104 GB/s
     staging_download: 16.61 GB/s
+    power: {idle: 128.8 W, busy: 640.4 W, measured_on: h100}
     source: Assumed to be like the GPU that was measured for h100.
   - {<<: *h100, name: gpu1}
   - {<<: *h100, name: gpu2}
