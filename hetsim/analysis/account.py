@@ -13,6 +13,7 @@ from hetsim.analysis.chain_totals import ChainTotals
 from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, task_nodes, totals
 from hetsim.analysis.host_threads import is_own_schedule
 from hetsim.analysis.transfers import link_rows
+from hetsim.core.errors import listing
 from hetsim.core.timeline import Ints, Timeline
 
 
@@ -120,12 +121,19 @@ class Account:
     kernels_title: str
     kernels: tuple[KernelRow, ...]  # costliest first
     links: tuple[LinkRow, ...]  # busiest first
+    place: str = ""  # the devices that `kernels` is about, unless it is about their whole family
 
     def seconds(self, cause: str) -> float:
         return next((part.seconds for part in self.parts if part.cause == cause), 0.0)
 
     def share(self, seconds: float) -> str:
         return percent(seconds, self.total)
+
+    def share_of(self, cause: str) -> str:
+        """With a word of warning where it is an estimate."""
+        share = self.share(self.seconds(cause))
+        is_estimate = any(part.estimated for part in self.parts if part.cause == cause)
+        return f"about {share}" if is_estimate and share[0].isdigit() else share
 
 
 def percent(part: float, whole: float) -> str:
@@ -166,9 +174,13 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     is_chain = kind == "compute" and chain.dependent
     device = cause if kind == "compute" else max(("gpu", "cpu"), key=chain.observed.__getitem__)
     tasks = chain.tasks if is_chain else timeline.tasks.astype(np.int32)
-    tasks = tasks[gpu_nodes(timeline)[task_nodes(timeline, tasks)] == (device == "gpu")]
-    kernels = _kernels(timeline, tasks)
-    title = f"{'The critical path' if is_chain else 'All kernel time'} on the {device.upper()}"
+    counted, place = gpu_nodes(timeline) == (device == "gpu"), ""
+    if not is_chain and chain.busiest and counted[chain.busiest[0]]:
+        counted = np.isin(np.arange(len(counted)), chain.busiest)
+        place = listing((timeline.nodes[node].name for node in chain.busiest), 3)
+    kernels = _kernels(timeline, tasks[counted[task_nodes(timeline, tasks)]])
+    where = place or f"the {device.upper()}"
+    title = f"{'The critical path' if is_chain else 'All kernel time'} on {where}"
     if kind == "compute" and kernels:
         limit = Limit("critical-path" if is_chain else kind, cause, device, kernels[0].codelet)
     elif kind == "link":
@@ -177,7 +189,7 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
         limit = Limit(kind, cause, link=next(crossed, ""))
     else:
         limit = Limit(kind, cause, "gpu" if kind == "memory" else "")
-    return Account(timeline.completion, parts, limit, title, kernels, links)
+    return Account(timeline.completion, parts, limit, title, kernels, links, place)
 
 
 def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) -> dict[str, float]:

@@ -17,13 +17,14 @@ from hetsim.analysis.copy_causes import copy_times
 from hetsim.analysis.host_causes import host_causes
 from hetsim.analysis.host_threads import in_streams, is_own_schedule
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
-from hetsim.analysis.pools import pools
+from hetsim.analysis.pools import Pool, pools
 from hetsim.analysis.waits import Waits, needless_waits
 from hetsim.core.timeline import Floats, Ints, Timeline
 
 # Waste can be taken away, but what a program needs can only become faster. To weigh the two
 # against each other, a relief is taken to be twice as fast, as in the what-ifs.
 _RELIEVED = 0.5
+_MOST = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class ChainTotals:
     dependent: bool  # its kernels mostly waited for each other's results, and not for a worker
     route: tuple[int, int] | None  # the one whose copies took longest there
     slow_launch: str = ""  # the kernel whose one launch was most of the overhead, if any
+    # The nodes of one pool, if it ran most of the chain's kernels on its family of devices.
+    busiest: tuple[int, ...] = ()
 
 
 def chain_totals(timeline: Timeline) -> ChainTotals:
@@ -53,6 +56,7 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     needed = ~times.for_room & ~times.needless
     on_gpu = gpu_nodes(timeline)[task_nodes(timeline, path.kernels.index)]
     host = host_causes(timeline, path)
+    busiest = _busiest(timeline, groups, path)
     observed = _by_device(path.kernels.seconds, on_gpu) | {
         "link": times.on_link[needed].sum(),
         "memory": copies[times.for_room].sum(),
@@ -96,11 +100,22 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
         dependent=dependent,
         route=divmod(int(by_route.argmax()), len(timeline.nodes)) if len(by_route) else None,
         slow_launch=host.slow_launch,
+        busiest=busiest,
     )
 
 
 def _by_device(seconds: Floats, on_gpu: Flags) -> dict[str, float]:
     return {"gpu": float(seconds.sum(where=on_gpu)), "cpu": float(seconds.sum(where=~on_gpu))}
+
+
+def _busiest(timeline: Timeline, groups: list[Pool], path: Chain) -> tuple[int, ...]:
+    """Unlike GPUs, tasks that are pinned to one, and the nodes of a cluster make several pools."""
+    is_gpu = gpu_nodes(timeline)
+    by_node = totals(task_nodes(timeline, path.kernels.index), path.kernels.seconds, len(is_gpu))
+    first = max(groups, key=lambda pool: by_node[pool.nodes].sum())
+    is_alone = sum(pool.is_gpu == first.is_gpu for pool in groups) == 1
+    has_most = by_node[first.nodes].sum() > _MOST * by_node[is_gpu == first.is_gpu].sum()
+    return tuple(first.nodes) if has_most and not is_alone else ()
 
 
 def _kernel_savings(timeline: Timeline, path: Chain) -> float:

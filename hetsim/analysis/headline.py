@@ -3,6 +3,7 @@
 Every figure here is one that the tables of the runs, the account or the what-ifs show too.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ def _outcome(run: Run, runs: Sequence[Run]) -> str:
 
 def _limit(run: Run, account: Account, what_ifs: Sequence[WhatIf]) -> str:
     limit = account.limit
-    share = f"{_share(account, limit.cause)} of the run"
+    share = f"{account.share_of(limit.cause)} of the run"
     if limit.kind == "scheduler":
         if any(what_if.kind == "scheduler" for what_if in what_ifs):
             return f"It is limited by the scheduler, whose choices cost {share}."
@@ -74,11 +75,6 @@ def _limit(run: Run, account: Account, what_ifs: Sequence[WhatIf]) -> str:
     if limit.codelet:
         return f"It is limited by {_kernels(run, account, share)}."
     return f"It is limited by {_cause(run, account, share)}."
-
-
-def _share(account: Account, cause: str) -> str:
-    is_estimate = any(part.estimated for part in account.parts if part.cause == cause)
-    return "about " * is_estimate + account.share(account.seconds(cause))
 
 
 def _kernels(run: Run, account: Account, share: str) -> str:
@@ -95,7 +91,9 @@ def _kernels(run: Run, account: Account, share: str) -> str:
             gpus, cores = ("the GPUs", "the CPU workers")
         text = f"compute on {gpus if is_gpu else cores}: kernels there take {share}"
         whose = f"the kernel time on the {where}"
-    if len(account.kernels) == 1:
+        if account.place:
+            text, whose = f"{text}, mostly on {account.place}", "the kernel time there"
+    if len(account.kernels) == 1 and not account.place:
         return f"{text}, all in {first.codelet}"
     return f"{text}, and {first.codelet} takes {first.share} of {whose}"
 
@@ -150,7 +148,7 @@ def _other_causes(account: Account) -> str:
     ][:3]
     if not others:
         return ""
-    *first, last = (f"{part.label} ({_share(account, part.cause)})" for part in others)
+    *first, last = (f"{part.label} ({account.share_of(part.cause)})" for part in others)
     text = f"Time also goes to {', '.join(first)}{' and ' * bool(first)}{last}"
     is_needed = others[0].kind in ("compute", "link", "program")
     if (
@@ -158,7 +156,7 @@ def _other_causes(account: Account) -> str:
         and others[0] is account.parts[0]
         and others[0].kind != CAUSES[account.limit.cause].kind
     ):
-        text += ", but there is less to gain there"
+        text += ", but there is probably less to gain there"
     return text + "."
 
 
@@ -207,7 +205,20 @@ def _about_cure(run: Run, cure: WhatIf, limit: Limit, what_ifs: Sequence[WhatIf]
     text = f"Although {limit.codelet} takes longest, doubling its speed alone {only}{outcome}"
     if limit.device == "gpu" and cure.cpu_tasks > run.timeline.tasks_on()["cpu"]:
         text += ": it is then faster on the CPU too, where the scheduler sends more tasks"
+    elif limit.device == "gpu" and _is_slow_to_launch(run, limit.codelet):
+        text += ": launching it would then take longer than running it"
     return [text + "."]
+
+
+def _is_slow_to_launch(run: Run, codelet: str) -> bool:
+    """Whether each of its launches on a GPU takes the host over half of its time there."""
+    timeline = run.timeline
+    return all(
+        bool(each.launch) and 2 * each.launch[node] > each.seconds[node]
+        for each in timeline.classes
+        for node, info in enumerate(timeline.nodes)
+        if each.codelet == codelet and info.is_gpu and math.isfinite(each.seconds[node])
+    )
 
 
 def _caveat(run: Run) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from hetsim.analysis.columns import Cover
 from hetsim.analysis.host_threads import previous_steps
-from hetsim.analysis.waits import Waits
+from hetsim.analysis.waits import NEGLIGIBLE, Waits
 from hetsim.core.program import Action
 from hetsim.core.replay import SMALL_COPY
 from hetsim.core.timeline import Timeline
@@ -33,5 +33,7 @@ def stream_waits(timeline: Timeline) -> Waits:
     issuing = host.within(np.zeros(len(issued)), steps.submitted[issued])
     remaining = gpus.within(began, np.full(len(issued), horizon))
     last = int((issuing + remaining).argmax())
-    seconds = max(float(horizon - issuing[last] - remaining[last]), 0.0)
+    seconds = float(horizon - issuing[last] - remaining[last])
+    if seconds <= NEGLIGIBLE * timeline.completion:
+        return Waits()
     return Waits(seconds, "host" if issuing[last] > remaining[last] else "gpu")

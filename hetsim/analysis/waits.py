@@ -21,7 +21,7 @@ from hetsim.core.program import Action
 from hetsim.core.timeline import Cause, Timeline
 
 # Waits below this share of the run are not looked into.
-_NEGLIGIBLE = 0.005
+NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def needless_waits(timeline: Timeline, pools: list[Pool], on_host: float) -> Wai
     `on_host` is the overhead and the host code on the run's chain.
     """
     lost = _overlap_lost(timeline, pools)
-    if lost <= _NEGLIGIBLE * timeline.completion:
+    if lost <= NEGLIGIBLE * timeline.completion:
         return Waits()
     floors = [*_loads(timeline, pools), (on_host, "host"), (_dependent_seconds(timeline), "")]
     floor, bottleneck = max(floors)
@@ -51,7 +51,7 @@ def _overlap_lost(timeline: Timeline, pools: list[Pool]) -> float:
     stopped = np.flatnonzero(awaited >= 0)
     stopped = stopped[steps.action[awaited[stopped]] != Action.SYNC]
     blocked = Cover(steps.submitted[previous[stopped]], steps.released[awaited[stopped]])
-    if blocked.length <= _NEGLIGIBLE * timeline.completion:
+    if blocked.length <= NEGLIGIBLE * timeline.completion:
         return 0.0
     could_start = inputs_ready(timeline, np.arange(len(previous)))
     moves = np.flatnonzero(np.isin(steps.action, (Action.UPLOAD, Action.DOWNLOAD)))

@@ -14,6 +14,7 @@ _RELIEVES = {
     "cached": "data-movement",
     "keep_resident": "data-movement",
     "drop_waits": "waits",
+    "no_overhead": "overhead",
 }
 TOGETHER = " + "
 
@@ -54,4 +55,7 @@ def savings_by_limit(what_ifs: Sequence[WhatIf]) -> dict[str, float]:
     for each in what_ifs:
         if each.relieves:
             savings[each.relieves] = max(each.saved, savings.get(each.relieves, 0.0))
+    # A cluster's links are made faster in two parts: those within its nodes, and its network.
+    links = [max(each.saved, 0.0) for each in what_ifs if each.kind in ("links", "network")]
+    savings |= {"link": sum(links)} if links else {}
     return savings

@@ -23,6 +23,7 @@ from hetsim.study.program_changes import (
     has_waits,
     with_overlapped_copies,
     with_pinned_memory,
+    without_overhead,
     without_waits,
 )
 
@@ -46,7 +47,17 @@ def candidates(scenario: Scenario, run: Run, offload_speedup: float) -> list[Cha
         *cluster_changes(scenario),
         *_ports(scenario, run, offload_speedup),
         *_faster_codelets(run),
+        *_overhead(run),
     ]
+
+
+def _overhead(run: Run) -> Iterator[Change]:
+    """Nobody can make this change whole, so it is tried only where overhead may be the limit."""
+    savings = run.chain.savings
+    if savings.get("overhead", 0.0) > max(savings.values()) / 2 and not run.is_own_schedule:
+        words = "no overhead in the runtime"
+        how = "Fewer and larger tasks come closest to this."
+        yield Change("overhead", "no_overhead", words, without_overhead, how=how)
 
 
 def _schedulers(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:

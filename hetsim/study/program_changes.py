@@ -1,10 +1,11 @@
-"""Programs that differ from a given one in when they wait."""
+"""Programs that differ from a given one in when they wait, and in what their runtime costs."""
 
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from hetsim.core.graph import TaskGraph
+from hetsim.core.parameters import RuntimeParameters
 from hetsim.core.program import Action, Directive, Step, Task
 from hetsim.core.scenario import Scenario
 
@@ -16,6 +17,12 @@ def with_runtime(scenario: Scenario, **values: Any) -> Scenario:
 
 def with_pinned_memory(scenario: Scenario) -> Scenario:
     return replace(scenario, data=replace(scenario.data, pinned=True, pinned_of={"*": True}))
+
+
+def without_overhead(scenario: Scenario) -> Scenario:
+    """The runtime keeps its rules, but nothing that it does takes any time."""
+    costs = [each.name for each in fields(RuntimeParameters) if each.metadata["unit"] == "time"]
+    return with_runtime(scenario, **dict.fromkeys(costs, 0.0), model_launch_costs=False)
 
 
 def has_waits(scenario: Scenario) -> bool:

@@ -216,7 +216,7 @@ def test_a_costliest_codelet_that_is_not_the_one_most_worth_making_faster():
     assert result.summary()["limit"]["codelet"] == "trsm" and result.what_ifs[0].id == "faster:gemm"
     (trsm,) = (each for each in result.what_ifs if each.id == "faster:trsm")
     assert "Although trsm takes longest" in str(result.headline)
-    assert f"alone only brings it to {format_time(trsm.completion)}." in str(result.headline)
+    assert f"only brings it to {format_time(trsm.completion)}: launching it" in str(result.headline)
 
 
 def test_a_pause_of_a_traced_program_is_its_own_code(shared):
@@ -235,3 +235,35 @@ def test_waits_that_keep_the_host_from_its_own_work():
     assert parts(run_of(graph, machine(cpus=1, gpus=0))) == {"cpu": 20, "program": 3}
     run = run_of(graph, machine(cpus=1, gpus=0), runtime={"synchronous": True})
     assert parts(run) == {"cpu": 20, "waits": 12, "program": 3}
+
+
+def test_the_codelet_is_of_the_one_gpu_that_limits():
+    """Over all four GPUs `light` takes longest, but the run waits only for the first."""
+    graph = graph_of({})
+    for gpu in range(4):
+        name, milliseconds = ("light", 3) if gpu else ("heavy", 5)
+        for _ in range(4):
+            graph.append(Task(Kernel(name, {"gpu": milliseconds * MS}, device=f"gpu{gpu}"), (), ()))
+    result = run_scenario(scenario_of(graph, machine(gpus=4)))
+    assert limit(result.best) == {"kind": "compute", "device": "gpu", "codelet": "heavy"}
+    assert "mostly on gpu0, and heavy takes 100% of the kernel time there" in str(result.headline)
+
+
+@pytest.mark.parametrize(
+    ("bandwidth", "kind", "words"),
+    [("1 GB/s", "link", "node0 -> network"), ("1 TB/s", "compute", "mostly on node1/host")],
+)
+def test_a_cluster_waits_for_its_network_or_for_its_busiest_node(bandwidth, kind, words):
+    graph = hetsim.TaskGraph()
+    for n in range(8):
+        source, result = (
+            graph.add_data(f"x{n}", 10 * MB, owner=0),
+            graph.add_data(f"y{n}", 8, owner=1),
+        )
+        graph.add_task("k", reads=source, writes=result, time={"cpu": MS})
+    platform = {"extends": "h100", "nodes": 3, "network": {"bandwidth": bandwidth}}
+    use = {"gpus": 0, "cpu_workers": 1}
+    result = hetsim.run(
+        {"platform": platform, "use": use, "workload": graph, "schedulers": ["eager"]}
+    )
+    assert result.headline.limit == kind and words in str(result.headline)

@@ -8,6 +8,7 @@ import pytest
 
 import hetsim
 from hetsim.cli.main import main
+from hetsim.formats.loading import load_scenario
 from hetsim.study.comparison import side_by_side
 from hetsim.study.run import run_scenario
 from tests.small_cases import MS, graph_of, machine, scenario_of
@@ -141,3 +142,9 @@ def test_only_a_command_that_has_what_if_advises_it(tmp_path, monkeypatch):
     for name, arguments in commands.items():
         assert main([name, *arguments, "-o", "page.html"]) == 0
         assert ("--what-if" in Path("page.html").read_text(encoding="utf-8")) == (name == "run")
+
+
+def test_a_power_that_was_set_is_not_called_measured():
+    power = {"platform.gpus.0.power": {"idle": "50 W", "busy": "500 W", "measured_on": "h100"}}
+    for changes, basis in (({}, "measured"), ({"platform.gpus.0.power.busy": "300 W"}, "stated")):
+        assert load_scenario("cholesky", power | changes).platform.gpus[0].power.basis == basis

@@ -88,7 +88,9 @@ def test_bound_by_compute():
 
 def test_bound_by_overhead():
     graph = graph_of({}, *[("k", "", "", {"gpu": 0.01})] * 50)
-    assert study(graph, runtime={"launch_overhead": 0.1 * MS}).headline.limit == "overhead"
+    result = study(graph, runtime={"launch_overhead": 0.1 * MS})
+    assert result.headline.limit == "overhead"
+    assert by_id(result)["no_overhead"] == pytest.approx(0.5)
 
 
 def test_bound_by_needless_copies():

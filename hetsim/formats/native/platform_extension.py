@@ -23,6 +23,10 @@ def with_changes(
     """Extended and `overridden`. A change can reach what is inherited, and can choose the base."""
     bases = {key: value for key, value in changes.items() if key.split(".")[-1] == "extends"}
     rest = {key: value for key, value in changes.items() if key not in bases}
+    # A GPU's power is no longer a measurement once one of its figures has been set.
+    for path in (key.split(".") for key in changes):
+        if "gpus" in path and path[-2:] in (["power", "idle"], ["power", "busy"]):
+            rest.setdefault(".".join([*path[:-1], "measured_on"]), None)
     return extended(
         overridden(extended(overridden(document, bases, prefix, places)), rest, prefix, places)
     )

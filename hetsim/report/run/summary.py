@@ -69,7 +69,7 @@ def _tiles(account: Account) -> Facts:
         Fact(
             part.label[0].upper() + part.label[1:],
             duration(part.seconds),
-            f"{'about ' * part.estimated}{account.share(part.seconds)} of the run",
+            f"{account.share_of(part.cause)} of the run",
             PART_COLOURS[part.cause],
             "the limit" if part.cause == account.limit.cause else "",
             part.meaning,
