@@ -25,7 +25,7 @@ def corrected(program: RecordedProgram, factors: Floats | None = None) -> Record
     overhead, pageable, host, gpu, stalls = (1, 1, 1, 1, 1) if factors is None else factors
     steps = program.steps.copy()
     for column in ("host_time", "own_work"):
-        steps[column] -= np.minimum(steps["stall"], steps["own_work"]) * max(1 - stalls, 0)
+        steps[column] -= np.minimum(steps["stall"], steps["own_work"]) * (1 - stalls)
     recorded = steps["host_time"].copy()
     # Scaling the overhead up approaches all of a step's host time, and never passes it.
     kept = (1 - steps["overhead"] / np.maximum(recorded, 1e-12)).clip(0, 1)
