@@ -1,6 +1,6 @@
 """Calibrates this machine, and prints predicted against real GPU energy and wide workers' times.
 
-    python benchmarks/energy.py [--platform mine.yaml]
+    python benchmarks/energy.py energy wide
 
 It needs a GPU with an energy counter and 13 cores. Each energy case takes an H100 a second or more.
 Every case that runs is printed, as a row of a Markdown table.
@@ -54,12 +54,12 @@ WIDE_CASES = (
 )
 
 
-def calibrate(platform: Path) -> None:
+def calibrate(platform: Path, sets: list[str]) -> None:
     dtypes = ["float32"]
     cholesky = app_jobs(["cholesky"], [1024, 2048], dtypes)
     jobs = [replace(job, cores_per_worker=WIDTH) for job in cholesky]
-    # The GPU's rows are the same at any width, and no case runs these apps on CPUs.
-    jobs += app_jobs(["qr"], [1024], dtypes) + app_jobs(["jacobi", "vector"], [4096], dtypes)
+    if "energy" in sets:  # The GPU's rows are the same at any width.
+        jobs += app_jobs(["qr"], [1024], dtypes) + app_jobs(["jacobi", "vector"], [4096], dtypes)
     found = Calibration(platform, Settings()).run(jobs, lambda *_: None, lambda _: None)
     print(*(f"{gpu.name}: {gpu.power}" for gpu in found.gpus), flush=True)
 
@@ -117,15 +117,18 @@ def compare_energy(platform: Path, runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Predicted against real energy and wide workers.")
+    parser.add_argument("sets", nargs="+", choices=("energy", "wide"))
     parser.add_argument("--platform", type=Path, help="keep the calibration in this file")
     parser.add_argument("--runs", type=int, default=3, help="real runs of each energy case")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         platform = arguments.platform or Path(folder, "platform.yaml")
-        describe_counter()
-        calibrate(platform)
-        compare_wide_workers(platform)
-        compare_energy(platform, arguments.runs)
+        calibrate(platform, arguments.sets)
+        if "wide" in arguments.sets:
+            compare_wide_workers(platform)
+        if "energy" in arguments.sets:
+            describe_counter()
+            compare_energy(platform, arguments.runs)
 
 
 if __name__ == "__main__":

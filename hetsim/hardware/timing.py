@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from statistics import fmean, median
@@ -18,6 +18,7 @@ from hetsim.core.errors import InputError
 from hetsim.core.units import format_size
 from hetsim.hardware.builtin.cuda import compile_kernel
 from hetsim.hardware.codelet import Array, Call, HostArray, Prepare, as_operand
+from hetsim.hardware.own_blas import use_own_blas
 from hetsim.hardware.power import PowerGauge
 from hetsim.hardware.probe import Affinity, free_memory, widened
 from hetsim.hardware.serial import SampleTask
@@ -123,15 +124,11 @@ def in_bound_threads(
             stop()
 
 
-@contextmanager
-def blas_threads(count: int, callers: int = 1) -> Iterator[None]:
-    """Gives each BLAS call this many threads, while so many callers make calls at once."""
+def blas_threads(count: int) -> AbstractContextManager[Any]:
     import scipy.linalg  # noqa: F401  (thread limits reach only the libraries that are loaded)
     from threadpoolctl import threadpool_limits
 
-    # OpenBLAS has one pool for all callers, as large as the highest limit that it was ever given.
-    with threadpool_limits(count * callers if count > 1 else 1), threadpool_limits(count):
-        yield
+    return threadpool_limits(count)  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -166,6 +163,10 @@ class CpuTimer:
         briefly = Effort(effort.samples // 4, effort.seconds / 3, effort.budget / 4, effort.warm_up)
         return Samples(durations, alone=fmean(self.durations(sample, prepare, 1, briefly)))
 
+    def _call(self, worker: int, sample: SampleTask, prepare: Prepare) -> Call:
+        use_own_blas(worker, self._affinities[worker], self._cores)
+        return prepare(sample.kernel, sample.data)
+
     def interruption(self, sample: SampleTask, prepare: Prepare, alone: float) -> list[float]:
         """How long each of a few calls keeps a busy Python thread, such as the event loop, from
         running. Every array operation of a NumPy codelet takes the GIL from it.
@@ -185,7 +186,7 @@ class CpuTimer:
                 return
             memory = self._memories[0][: _padded_size(sample)]
             operands = _Operands(sample, sample.inputs, memory)
-            call, clock = prepare(sample.kernel, sample.data), watcher.get()
+            call, clock = self._call(worker, sample, prepare), watcher.get()
             for _ in range(calls):
                 operands.restore()
                 before = perf_counter() - clock_gettime(clock)
@@ -215,7 +216,7 @@ class CpuTimer:
             if self._memories[worker].size < size:
                 self._memories[worker] = np.empty(size, np.uint8)
             operands = _Operands(sample, sample.inputs, self._memories[worker][:size])
-            call = prepare(sample.kernel, sample.data)
+            call = self._call(worker, sample, prepare)
             ready.wait()
             begin = perf_counter()
             while not stopped.is_set():
@@ -236,7 +237,7 @@ class CpuTimer:
             stopped.set()
             ready.abort()
 
-        with blas_threads(self._cores, workers):
+        with blas_threads(self._cores):
             in_bound_threads(self._affinities[:workers], work, stop)
         # Beside a call that takes the whole budget, the cost of being the first is small.
         return warm if len(warm) >= workers else early + warm

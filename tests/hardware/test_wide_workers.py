@@ -8,10 +8,11 @@ from hetsim.core.errors import InputError
 from hetsim.formats.loading import load_scenario
 from hetsim.hardware.builtin import app_workload
 from hetsim.hardware.calibration import Calibrator
+from hetsim.hardware.own_blas import own_routine, use_own_blas
 from hetsim.hardware.probe import Affinity, find_processors, widened
 from hetsim.hardware.real.rig import rig_for
 from hetsim.hardware.real.threads import on_each
-from hetsim.hardware.timing import Effort
+from hetsim.hardware.timing import Effort, in_bound_threads
 from hetsim.study.calibration.calibrate import Calibration, Job, Settings, scenario_job
 from hetsim.study.validate import validate_scenario
 from tests.real_runs import WORKERS, quietly, this_machine
@@ -19,8 +20,8 @@ from tests.real_runs import WORKERS, quietly, this_machine
 two_cores = pytest.mark.skipif(WORKERS < 2, reason="this process has one core")
 
 
-def scenario():
-    workload = {"app": "cholesky", "tiles": 3, "tile": 64}
+def scenario(app="cholesky"):
+    workload = {"app": app, "tiles": 3, "tile": 16}
     changes = {"platform": this_machine(), "workload": workload, "schedulers": "eager"}
     return load_scenario("cholesky", changes | {"use": {"cores_per_worker": 2}})
 
@@ -66,10 +67,25 @@ def test_a_real_worker_runs_threaded_blas():
     assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {2}
 
 
+def test_wide_workers_share_no_blas():
+    addresses = {}
+
+    def note(worker):
+        use_own_blas(worker, everywhere, 1 if worker == 2 else 2)
+        addresses[worker] = own_routine("dgemm")
+
+    everywhere = Affinity(0, find_processors().nodes[0].cores)
+    in_bound_threads([everywhere] * 3, note, lambda: None)
+    assert addresses[2] is None
+    if all(pool.get("threading_layer") == "pthreads" for pool in threadpool_info()):
+        assert len(set(addresses.values())) == 3
+
+
 @two_cores
 @quietly
-def test_a_real_run_on_a_wide_worker_is_right():
-    (comparison,) = validate_scenario(scenario(), runs=1).comparisons
+@pytest.mark.parametrize("app", ["cholesky", "lu", "qr"])
+def test_a_real_run_on_a_wide_worker_is_right(app):
+    (comparison,) = validate_scenario(scenario(app), runs=1).comparisons
     assert comparison.residual < 1e-5
     assert [worker.cores for worker in comparison.real[0].workers] == [2]
     assert not check_schedule(comparison.real[0], modelled_links=False)

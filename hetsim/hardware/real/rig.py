@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from hetsim.core.platform import Platform
 from hetsim.hardware.links import enable_peer_access
+from hetsim.hardware.own_blas import use_own_blas
 from hetsim.hardware.probe import Affinity, Processors, widened
 from hetsim.hardware.real.gpu import RealGpu
-from hetsim.hardware.real.threads import BoundThread, dismiss
+from hetsim.hardware.real.threads import BoundThread, dismiss, on_each
 from hetsim.hardware.serial import explaining
 from hetsim.hardware.timing import blas_threads, prompt_handover
 
@@ -41,14 +42,15 @@ def rig_for(platform: Platform, processors: Processors) -> Iterator[Rig]:
     threads: list[BoundThread] = []
     width = platform.hosts[0].cores_per_worker
     with ExitStack() as stack:
-        stack.enter_context(blas_threads(width, max(platform.cpu_workers, 1)))
+        stack.enter_context(blas_threads(width))
         stack.callback(dismiss, threads)
         for node, host in enumerate(platform.hosts):
             own = [affinity for affinity in affinities if affinity.node == node] or affinities
-            cores = [own[n % len(own)] for n in range(host.cores)]
-            workers = [BoundThread(affinity, "worker") for affinity in widened(cores, width)]
+            cores = widened([own[n % len(own)] for n in range(host.cores)], width)
+            workers = [BoundThread(affinity, "worker") for affinity in cores]
             mover = BoundThread(Affinity(node, processors.nodes[node].cores), "mover")
             threads += [*workers, mover]
+            _give_own_blas(workers, cores, width)
             rig.workers.append(workers)
             rig.movers.append(mover)
         for number in range(len(platform.gpus)):
@@ -59,3 +61,7 @@ def rig_for(platform: Platform, processors: Processors) -> Iterator[Rig]:
                     if peer != number and platform.peer_copies:
                         enable_peer_access(peer)
         yield rig
+
+
+def _give_own_blas(workers: list[BoundThread], cores: list[Affinity], width: int) -> None:
+    on_each(workers, lambda position: use_own_blas(position, cores[position], width))
