@@ -10,10 +10,11 @@ from hetsim.analysis.account import CAUSES, COPYING, Account
 from hetsim.analysis.run import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.core.errors import listing
-from hetsim.core.units import format_bandwidth, format_time
+from hetsim.core.units import format_bandwidth, format_cost, format_energy, format_time
 
 _MOST_ROWS = 20
 _ROUNDING = 1e-9
+_EXPENSES = (("energy_j", "energy", format_energy), ("cost", "cost", format_cost))
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ class Comparison:
         keys = listing((difference.key for difference in self.differences), 4)
         if not changed:
             ending = f", although the inputs differ in {keys}." if keys else "."
-            return (f"There is no difference between {' and '.join(self.labels)}{ending}",)
+            scope = " in time" * any(row[-1] != "none" for row in self._expenses())
+            return (f"There is no difference{scope} between {' and '.join(self.labels)}{ending}",)
         inputs = f"The inputs differ in {keys}." if keys else ""
         most = 3 if changed[0].before.scheduler == changed[0].after.scheduler else 1
         changes = "; ".join(_outcome(pair) for pair in changed[:most])
@@ -153,12 +155,27 @@ class Comparison:
             for pair in self.pairs
         ]
         tables = [TextTable("Changes", ["scheduler", *self.labels, "change"], rows)]
+        if rows := self._expenses():
+            tables.append(
+                TextTable("Energy and cost", ["scheduler", "", *self.labels, "change"], rows, 2)
+            )
         if self.differences:
             rows = [[d.key, _shown(d.before), _shown(d.after)] for d in self.differences]
             tables.append(_cut("Inputs that differ", ["input", *self.labels], rows, 3, most=60))
         # A lone run against several is broken down against the best of them only.
         alike = [pair for pair in self.pairs if pair.before.scheduler == pair.after.scheduler]
         return tables + [t for pair in alike or self.pairs[:1] for t in self._breakdowns(pair)]
+
+    def _expenses(self) -> list[list[str]]:
+        """A row for the energy and for the cost of each pair, where both sides have it."""
+        rows = []
+        for pair in self.pairs:
+            for key, name, show in _EXPENSES:
+                both = getattr(pair.before, key), getattr(pair.after, key)
+                if None not in both:
+                    change = _change(*both) if both[0] else f"+{show(both[1])}" * bool(both[1])
+                    rows.append([pair.name, name, *map(show, both), change or "none"])
+        return rows
 
     def _breakdowns(self, pair: Pair) -> Iterator[TextTable]:
         for what, heading, shifts in (

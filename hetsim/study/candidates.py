@@ -105,14 +105,17 @@ def _waits(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
 def _hardware(scenario: Scenario, timeline: Timeline) -> Iterator[Change]:
     platform, use = scenario.platform, scenario.use
     each = " in each node" * (platform.rank_count > 1)
-    cores = platform.using(use).cpu_workers
+    cores = platform.using(use).cpu_cores
     more = min(2 * cores or platform.cpu_workers, MAX_WORKERS - len(platform.gpus) - 1)
     if cores < platform.cpu_workers:
         more = min(more, platform.cpu_workers)
+    width = use.cores_per_worker or 1
+    more -= more % width
     is_used = np.isfinite(class_seconds(timeline)[:, ~gpu_nodes(timeline)]).any()
     if more > cores and (is_used or not cores):
         beyond = f" (the platform has {platform.cpu_workers})" * (more > platform.cpu_workers)
-        words = f"{more} CPU worker{'s' * (more > 1)}{each} instead of {cores}{beyond}"
+        unit = "core" if width > 1 else "worker"
+        words = f"{more} CPU {unit}{'s' * (more > 1)}{each} instead of {cores}{beyond}"
         yield Change("cpu", "more_cpu_workers", words, partial(_using, cpu_workers=more))
     if len(timeline.nodes) > platform.rank_count:
         yield Change("links", "faster_links", f"links{each} twice as fast", _with_faster_links)

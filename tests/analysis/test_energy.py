@@ -15,6 +15,7 @@ from hetsim.core.power import Power
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.formats.loading import load_scenario
 from hetsim.formats.native.platform_file import read_platform, write_platform
+from hetsim.study.comparison import side_by_side
 from hetsim.study.run import run_scenario
 from hetsim.study.saved import load_result, save_result
 from hetsim.study.simulate import simulate
@@ -177,6 +178,13 @@ def test_bad_power_and_prices_are_refused_at_their_line(run, old, new, line, mes
     with pytest.raises(InputError, match=message) as caught:
         run(PLATFORM.replace(old, new))
     assert f"p.yaml:{line}" in str(caught.value)
+
+
+def test_a_comparison_shows_energy_and_cost(run):
+    changes = {"platform.gpus.0.power.busy": "120 W", "platform.price_per_hour": 7.2}
+    comparison = side_by_side([run(), run(**changes)], ["a", "b"]).comparison
+    assert "no difference in time" in comparison.sentences()[0]
+    assert [row[-1] for row in comparison.tables()[1].rows] == ["-50.0%", "+100.0%"]
 
 
 def test_platforms_and_results_keep_power_and_price(run, tmp_path):

@@ -13,6 +13,7 @@ from hetsim.core.program import Kernel
 from hetsim.formats.graphs import read_graph, write_graph
 from hetsim.formats.loading import load_scenario
 from hetsim.planning.planner import make_plan
+from hetsim.study.run import run_scenario
 from tests.small_cases import machine, run_of, scenario_of
 
 FOURS = Use(cores_per_worker=4)
@@ -72,6 +73,14 @@ def test_cores_are_grouped_within_each_host():
     assert [(h.workers, h.spare_cores) for h in platform.using(FOURS).hosts] == [(1, 2), (1, 2)]
     with pytest.warns(HetsimWarning, match="leaves 2 of the 6 cores of 'host'"):
         run_of(tasks(1, Kernel("k", {"cpu-4-cores": 1})), machine(6, 0), use=FOURS)
+
+
+def test_a_what_if_adds_whole_workers():
+    graph, use = tasks(2, Kernel("k", {"cpu-4-cores": 1})), replace(FOURS, cpu_workers=4)
+    result = run_scenario(scenario_of(graph, machine(10, 0), use=use), what_if=True)
+    assert {each.change: each.completion for each in result.what_ifs}[
+        "8 CPU cores instead of 4"
+    ] == 1
 
 
 def test_a_task_too_wide_for_the_host_goes_to_the_gpu():

@@ -44,7 +44,8 @@ def write_validation_page(validation: Validation, path: str | Path) -> None:
     comparisons = validation.comparisons
     worst = sorted(comparisons, key=lambda each: -abs(each.error))
     drift = [validation.drift] if validation.drift else []
-    summary: list[Block] = [Sentences([*drift, *(each.explanation for each in worst)])]
+    energy = filter(None, (each.energy_explanation for each in comparisons))
+    summary: list[Block] = [Sentences([*drift, *(each.explanation for each in worst), *energy])]
     if validation.warnings:
         summary.append(Notice("Warnings", validation.warnings))
     summary += [_makespan_chart(validation), _makespan_table(validation), _placement(validation)]
