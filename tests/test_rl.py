@@ -89,3 +89,10 @@ def test_the_example_learns_to_beat_eager_on_unseen_graphs():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "learn_a_policy.py"))
     weights = example["learn"](2, np.random.default_rng(0))
     assert np.log(example["compare"](weights, 5)["eager"]).mean() < np.log(0.8)
+
+
+def test_a_cluster_with_owners_can_be_learned_on():
+    workload = {"app": "cholesky", "tiles": 3, "tile": 1024, "grid": {"rows": 2, "columns": 1}}
+    env = SchedulingEnv({"platform": "h100-cluster", "workload": workload}, {"platform.nodes": 2})
+    total = sum(rewards(env, 0, lambda seen: 0))
+    assert -total * env.time_scale == pytest.approx(env.episode.result.best.makespan)

@@ -42,6 +42,18 @@ class RunError(HetsimError):
     """A run could not finish: a deadlock, or a scheduler or codelet that failed."""
 
 
+class PolicyError(RunError):
+    """A scheduler has broken a rule of one of its hooks."""
+
+    def __init__(self, hook: str, problem: str) -> None:
+        super().__init__(hook, problem)
+        self.hook = hook
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
 class HetsimWarning(UserWarning):
     """The result stands, but rests on something that the user should know about."""
 

@@ -60,6 +60,7 @@ class TaskGraph(GraphTables):
         self.issuer = Issuer(given.names(non_blocking))
         self.model_names = {key: given.names(each) for key, each in (model_names or {}).items()}
         self._recorded_on = given.gpu_figures(recorded_on)
+        self._kernels: dict[object, Kernel] = {}
         self._steps_by_name: dict[str, int] = {}
         self._names_indexed = 0
 
@@ -160,7 +161,9 @@ class TaskGraph(GraphTables):
             cores=int(cores),
         )
         data, modes = tuple([datum for datum, _ in pairs]), tuple([mode for _, mode in pairs])
-        task = Task(kernel, data, modes, int(priority))
+        # Like tasks share their kernel, which saves memory and lets the planner cost it once.
+        earlier = self._kernels.setdefault((codelet, modes, *kernel.time.items()), kernel)
+        task = Task(earlier if earlier == kernel else kernel, data, modes, int(priority))
         task.share = given.share_of(share, issue.get("stream"))
         return self._add(task, issue)
 

@@ -1,5 +1,6 @@
 """The values that Python code gives to a TaskGraph, checked as a graph file's are."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat, SupportsInt, TypedDict
 
@@ -42,6 +43,8 @@ def issue_details(issue: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def seconds(time: Quantity) -> float:
+    if isinstance(time, float) and 0 <= time < math.inf:  # this saves most of a task's cost
+        return float(time)
     return parse_time(time if isinstance(time, str) else f"{time} s")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from hetsim.core.errors import HetsimError, InputError, RunError, listing
+from hetsim.core.errors import HetsimError, InputError, PolicyError, RunError, listing
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_size
 from hetsim.planning.plan import Plan
@@ -11,7 +11,7 @@ from hetsim.runtime.data.manager import DataManager
 from hetsim.runtime.dispatcher import Dispatcher
 from hetsim.runtime.machine import Machine
 from hetsim.runtime.recording import record
-from hetsim.runtime.scheduler import PolicyError, Scheduler, SchedulerContext
+from hetsim.runtime.scheduler import Scheduler, SchedulerContext
 from hetsim.runtime.streams import StreamDriver
 from hetsim.runtime.tasks import PUSHED, WAITING, TaskTable
 from hetsim.runtime.teams import Teams

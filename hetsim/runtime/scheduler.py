@@ -5,12 +5,12 @@ from __future__ import annotations
 from heapq import heappop, heappush
 from math import inf
 from random import Random
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from mypy_extensions import mypyc_attr
 
-from hetsim.core.errors import RunError
+from hetsim.core.errors import PolicyError as PolicyError
 from hetsim.core.program import TASK
 from hetsim.runtime.data.manager import Buffer
 from hetsim.runtime.machine import Activity, Machine
@@ -18,18 +18,6 @@ from hetsim.runtime.tasks import PUSHED, Task, TaskTable, Worker
 
 # A policy that is woken this often in a row while the run stands still would go on for ever.
 _MOST_FRUITLESS_ALARMS: Final = 100_000
-
-
-class PolicyError(RunError):
-    """A scheduler has broken a rule of one of its hooks."""
-
-    def __init__(self, hook: str, problem: str) -> None:
-        super().__init__(hook, problem)
-        self.hook = hook
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return self.problem
 
 
 class Memory(NamedTuple):
@@ -99,10 +87,12 @@ class SchedulerContext:
 
     def predicted_free(self, worker: Worker) -> float:
         """When the kernels of the tasks that a worker holds should have ended; now, if none."""
-        free = self.now
+        free, running = self.now, worker.running
+        if running is not None:
+            free = max(free, worker.running_since + running.predicted_time(worker))
         for task in worker.tasks:
-            start = worker.running_since if task is worker.running else free
-            free = max(free, start + task.predicted_time(worker))
+            if task is not running:
+                free += task.predicted_time(worker)
         return free
 
     def predicted_copy(self, size: int, source: int, destination: int) -> float:
@@ -150,13 +140,14 @@ class SchedulerContext:
     def _choose_eviction(self, node: int, buffers: list[Buffer]) -> int:
         """The datum whose buffer the policy gives up, or -1 if it leaves that to the runtime."""
         memory = self._memory(node)
-        chosen = self._policy.choose_eviction(memory, list(buffers))
+        policy: Any = self._policy  # or compiled code would refuse a wrong type in its own words
+        chosen = policy.choose_eviction(memory, list(buffers))
         if chosen is None:
             return -1
         if chosen not in buffers:
             problem = f"it chose to evict {chosen!r} from {memory.name}, which was not offered"
             raise PolicyError("choose_eviction", problem)
-        return chosen.datum
+        return buffers[buffers.index(chosen)].datum
 
 
 class _Alarm(Activity):
@@ -173,6 +164,7 @@ class _Alarm(Activity):
     def add(self, time: float) -> None:
         if time not in self._pending:
             self._pending.add(time)
+            self._context._table.alarms += 1
             heappush(self._times, time)
             self._context._machine.call_at(time, self)
 
@@ -182,10 +174,12 @@ class _Alarm(Activity):
     def time_is_up(self) -> None:
         context = self._context
         self._pending.remove(heappop(self._times))
+        context._table.alarms -= 1
         if not self.is_needed():
             return
         last_start = max([worker.running_since for worker in context.workers])
-        is_busy = context.now > self._last_rang and context._machine.under_way() > len(self._times)
+        has_work = context._machine.under_way() > context._table.alarms
+        is_busy = has_work and context.now > self._last_rang
         self._fruitless = 0 if is_busy or last_start > self._last_start else self._fruitless + 1
         self._last_rang, self._last_start = context.now, last_start
         if self._fruitless > _MOST_FRUITLESS_ALARMS:

@@ -167,6 +167,7 @@ class TaskTable:
         self._plan = plan
         self._data = data
         self.all_ended = False
+        self.alarms = 0  # the times at which the run's schedulers have yet to be woken
         self._tasks = vec[Task | None]([None] * plan.step_count)
         self._resizes: dict[int, list[tuple[int, int]]] = {}
         for step, datum, size in plan.program.resizes:

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hetsim.core.errors import HetsimError, Place, RunError
+from hetsim.core.errors import HetsimError, Place, PolicyError, RunError
 from hetsim.core.tracebacks import users_line
-from hetsim.runtime.scheduler import PolicyError, Scheduler
+from hetsim.runtime.scheduler import Scheduler
 
 
 @contextmanager
@@ -16,14 +16,15 @@ def blaming(policy: type[Scheduler], label: str) -> Iterator[None]:
         yield
     except PolicyError as error:
         raise RunError(_message(label, _definition(policy, error.hook), str(error))) from None
-    except HetsimError:
-        raise
     except (Exception, SystemExit) as error:
-        if policy.__module__.startswith("hetsim."):
-            raise
         place, problem = users_line(error), repr(error)
+        is_the_engines = isinstance(error, HetsimError) and place is None
+        if is_the_engines or policy.__module__.startswith("hetsim."):
+            raise
         if isinstance(error, SystemExit):
             problem = f"it called sys.exit({'' if error.code is None else repr(error.code)})"
+        elif isinstance(error, HetsimError):
+            problem = str(error)
         elif place is None:
             place, problem = _without_a_line(policy, error)
         raise RunError(_message(label, place, problem)) from error

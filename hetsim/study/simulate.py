@@ -33,8 +33,10 @@ def run_on(
     policy = find_scheduler(scheduler)
     build = with_options(policy, scheduler)
     label = scheduler.label or (scheduler.name if ":" in scheduler.name else scheduler.name.lower())
+    with blaming(policy, label):
+        fastest = bool(policy.picks_implementation())
     with _collector_paused():
-        plan = make_plan(scenario, fastest_implementations=policy.picks_implementation())
+        plan = make_plan(scenario, fastest_implementations=fastest)
         with blaming(policy, label):
             machine, spans = make_machine(plan), policy.spans_cluster()
             execution = Execution(plan, machine, build, progress, spans_cluster=spans)

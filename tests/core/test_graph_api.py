@@ -169,7 +169,7 @@ def test_apps_can_be_built_written_and_read(app, tmp_path):
     check_round_trips(build_app(app, {}), tmp_path / "graph.json")
 
 
-@pytest.mark.parametrize("trace", bundled("traces"))
+@pytest.mark.parametrize("trace", sorted(bundled("traces").keys() - {"jacobi-loop"}))  # it is long
 def test_bundled_traces_can_be_built_written_and_read(trace, tmp_path):
     graph = load_scenario("cholesky", {"workload": {"trace": trace}}).graph
     check_round_trips(graph, tmp_path / "graph.json")

@@ -9,6 +9,7 @@ import pytest
 
 import hetsim
 from hetsim.analysis.checker import check_schedule
+from hetsim.cli.main import main
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.study.simulate import simulate
 from tests.digests import digest, scenarios
@@ -202,6 +203,17 @@ class Exiting(Oldest):
         sys.exit(0)  # here
 
 
+class Refusing(Oldest):
+    def pop(self, worker):
+        raise hetsim.InputError("no")  # here
+
+
+class Undecided(Oldest):
+    @classmethod
+    def picks_implementation(cls):
+        sys.exit()  # here
+
+
 class Orphan(Oldest):
     def __init__(self, context):  # here
         self.queue = hetsim.TaskQueue(by_priority=False)
@@ -244,6 +256,8 @@ class Timeless(Oldest):
         (Hoarding, "deadlock"),
         (Raising, "IndexError"),
         (Exiting, r"it called sys.exit\(0\)"),
+        (Refusing, "no$"),
+        (Undecided, r"it called sys.exit\(\)"),
         (Orphan, r"must call super\(\).__init__"),
         (Unfinished, "does not define pop"),
         (Misdeclared, "takes 2 positional arguments"),
@@ -260,3 +274,15 @@ def test_a_policy_that_errs_is_named_with_its_line(policy, message):
     where = f"scheduler 'mine' failed at {re.escape(__file__)}:{line}: "
     with pytest.raises(hetsim.HetsimError, match=f"{where}.*({message})"):
         run(policy, graph, machine(memory=2 * MB))
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("    def push(self, task):\n        sys.exit(0)\n", 1), ("    pass\nsys.exit(0)\n", 2)],
+)
+def test_the_command_fails_when_a_policy_exits(body, status, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(f"import sys, hetsim\nclass Mine(hetsim.Scheduler):\n{body}")
+    changes = ["--set", "workload.tiles=2", "--set", "schedulers=mine.py:Mine"]
+    assert main(["run", "cholesky", *changes, "--no-report"]) == status
+    assert re.search(r"mine.py:Mine' .* at \S*mine.py:4", capsys.readouterr().err)

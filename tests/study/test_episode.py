@@ -3,7 +3,6 @@
 import gc
 import random
 import threading
-import warnings
 import weakref
 
 import pytest
@@ -12,9 +11,11 @@ import hetsim
 from hetsim.analysis.checker import check_schedule
 from hetsim.core.scenario import SchedulerChoice
 from hetsim.study.simulate import simulate
+from tests.analysis.test_wide_tasks import wide_scenario
 from tests.generators import random_scenario
 from tests.small_cases import MS, graph_of, machine, scenario_of
 
+pytestmark = pytest.mark.filterwarnings("ignore::hetsim.HetsimWarning")
 CHOLESKY = {"workload.tiles": 5, "use.cpu_workers": 3}
 
 
@@ -22,6 +23,10 @@ def play(episode, choose=lambda decision: decision.tasks[0]):
     while episode.decision is not None:
         episode.choose(choose(episode.decision))
     return episode.result.best
+
+
+def at_random(decision, draw):
+    return draw.choice(decision.tasks) if decision.must_choose or draw.random() < 0.7 else None
 
 
 def start(graph, **devices):
@@ -146,11 +151,9 @@ def test_any_choices_give_a_legal_schedule(seed):
 
     def anything(decision):
         assert all(t.state == "ready" and t.can_run_on(decision.worker) for t in decision.tasks)
-        return draw.choice(decision.tasks) if decision.must_choose or draw.random() < 0.7 else None
+        return at_random(decision, draw)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        timeline = play(hetsim.Episode(scenario), anything).timeline
+    timeline = play(hetsim.Episode(scenario), anything).timeline
     assert check_schedule(timeline, scenario.graph) == []
 
 
@@ -159,3 +162,24 @@ def test_overheads_do_not_rob_a_worker_of_the_task_that_it_released():
     scenario = {"platform": "h100", "workload": graph, "schedulers": ["eager"]}
     for run in (play(hetsim.start(scenario)), hetsim.run(scenario).best):
         assert run.timeline.tasks_on() == {"cpu": 2, "gpu": 0}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_choices_among_wide_tasks_give_a_legal_schedule(seed):
+    scenario, draw = wide_scenario(seed), random.Random(seed)
+    run = play(hetsim.Episode(scenario), lambda decision: at_random(decision, draw))
+    assert check_schedule(run.timeline, scenario.graph) == []
+
+
+def test_on_a_cluster_each_node_decides_over_its_own_tasks():
+    workload = {"app": "cholesky", "tiles": 5, "tile": 1024, "grid": {"rows": 2, "columns": 2}}
+    scenario = {"platform": "h100-cluster", "workload": workload, "use": {"cpu_workers": 1}}
+    ranks, draw = set(), random.Random(0)
+
+    def own(decision):
+        assert {worker.rank for worker in decision.context.workers} == {decision.worker.rank}
+        ranks.add(decision.worker.rank)
+        return at_random(decision, draw)
+
+    assert check_schedule(play(hetsim.start(scenario, {"platform.nodes": 4}), own).timeline) == []
+    assert ranks == {0, 1, 2, 3}

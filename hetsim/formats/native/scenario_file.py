@@ -35,6 +35,7 @@ from hetsim.formats.document.validation import (
 from hetsim.formats.native.codelet_entry import CodeletEntry, read_codelets
 from hetsim.formats.native.graph_entries import ClausesEntry, read_clauses
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime
+from hetsim.formats.source import is_file
 
 MAX_REPEATS = 10_000
 
@@ -199,7 +200,9 @@ def _scheduler(node: Node) -> SchedulerChoice:
     name, label = values["name"].strip(), values.get("label", "")
     file, _, attribute = name.rpartition(":")
     if file.endswith(".py"):
-        name, label = f"{node.path(file).resolve()}:{attribute}", label or name
+        is_from_command = node.place.file != node.file and is_file(file)
+        path = Path(file) if is_from_command else node.path(file)
+        name, label = f"{path.resolve()}:{attribute}", label or name
     elif not file:
         name = name.casefold()
     options = {key: value for key, value in node.value.items() if key not in ("name", "label")}
