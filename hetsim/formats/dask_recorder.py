@@ -56,7 +56,7 @@ class _Recorder:
         from dask.utils import key_split
 
         start, host_time = self._running.pop(key)
-        kernel = Kernel(key_split(key), {"cpu": perf_counter() - start})  # type: ignore[no-untyped-call]
+        kernel = Kernel(key_split(key), {"cpu": perf_counter() - start})
         reads = sorted(self._data[other] for other in state["dependencies"][key])
         is_needed = bool(state["dependents"][key])
         self._data[key] = self._declare(key, result, initialized=False, temporary=is_needed)
@@ -71,5 +71,5 @@ class _Recorder:
         from dask.sizeof import sizeof
         from dask.utils import key_split
 
-        name = f"{key_split(key)}#{len(self.graph.data)}"  # type: ignore[no-untyped-call]
+        name = f"{key_split(key)}#{len(self.graph.data)}"
         return self.graph.declare(Datum(name, sizeof(value), **kind))

@@ -17,7 +17,7 @@ _OPENINGS = {
     "DAX": re.compile(r"<[^<]"),
     "DOT": re.compile(r"(strict\s+)?(di)?graph\b(?!\s*:)", re.IGNORECASE),
     "STG": re.compile(r"\d+[ \t\d]*(#.*)?([\r\n]|$)"),
-    "StarPU": re.compile(r"(?:[A-Z%]\w*:.*\n){0,40}?(JobId|Control):"),
+    "StarPU": re.compile(r"(?:[A-Z%]\w*:.*\n){0,40}?(JobId|Control):|[\w,\"]*\bJobId\"?,"),
 }
 _TASKS_REC = "Give the tasks.rec beside it."
 # Files that users take for graphs: how each opens, what it is, and what to give instead.

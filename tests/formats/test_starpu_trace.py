@@ -139,7 +139,7 @@ def test_gzip_windows_line_ends_and_the_missing_blank_line(tmp_path):
         ([task(1, 0, 1), task(1, 0, 1)], 12, "job 1 is also on line 1"),
         ([task(1, 0, 1, DependsOn=2), task(2, 0, 1, DependsOn=1)], 1, "job 1 -> job 2 -> job 1"),
         ([task(1, 0, 1), "Model: work\nJobId: 2\n"], 11, "ends in the middle"),
-        ([task(1, 0, 1), task(2, 0, 1).replace("Rank: -1", "Rank: 1")], 0, "several MPI ranks"),
+        ([task(1, 0, 1), task(2, 0, 1, DependsOn=1).replace(": -1", ": 1")], 11, "another MPI"),
         ([record(Handle="a", HomeNode=0)], 0, "data.rec"),
         ([], 0, "no task"),
     ],

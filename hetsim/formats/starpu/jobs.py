@@ -1,20 +1,24 @@
-"""What `tasks.rec` and `data.rec` say, checked and typed. Times are seconds."""
+"""What `tasks.rec` says, checked and typed. Times are seconds."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Final
 
 from hetsim.core.errors import InputError, Place, listing
-from hetsim.core.limits import MAX_DATA, MAX_STEPS, MAX_WORKERS, check_limit
+from hetsim.core.limits import MAX_MEMORIES, MAX_STEPS, MAX_WORKERS, check_limit
 from hetsim.core.program import COMMUTE, READ, READ_WRITE, REDUCE, SCRATCH, WRITE
 from hetsim.formats.starpu.records import FIX, Record, read_records
 
 _MILLISECOND = 1e-3
+_NO_RANK = -2  # for a record that states none; StarPU writes -1 outside MPI
 ACQUIRE: Final = "_starpu_data_acquire_pre"
 RELEASE: Final = "_starpu_data_acquire_post"
-CALLBACK_RELEASE: Final = "_starpu_data_acquire_cb_release"
+# The first name is that of StarPU 1.2 and early 1.3.
+_CALLBACK_RELEASES = ("_starpu_data_acquire_cb_post", "_starpu_data_acquire_cb_release")
 _UNREGISTER = "starpu_data_unregister"
 _PARTITIONS = ("partition", "unpartition", "data_partition_switch")
 _MOST_DESCRIPTIONS = 8  # StarPU describes no more operands than this.
@@ -48,6 +52,22 @@ class Execution:
     runs: int = 1  # Of a task that ran several times, only the last run has its times recorded.
 
 
+@dataclass(eq=False, slots=True)
+class Message:
+    """A value that one rank of an MPI run sent to another."""
+
+    rank: int  # the sender
+    address: int | None  # its handle there, if the trace tells
+    target: tuple[int, int]  # the receiver, and its handle
+    sent: float
+    arrived: float
+    writer: "Job | None" = None  # None for the value that the datum had at first
+    overwriter: "Job | None" = None  # the sender's next task to write that handle
+
+
+_NO_MESSAGES: Mapping[int, Message] = MappingProxyType({})
+
+
 @dataclass(slots=True)
 class Job:
     """A kernel, a hint, or one of StarPU's own jobs that only carry dependencies."""
@@ -64,10 +84,39 @@ class Job:
     execution: Execution | None = None
     after: list["Job"] = field(default_factory=list, repr=False)
     is_nested: bool = False  # Another task submitted it.
+    rank: int = 0
+    received: Mapping[int, Message] = field(default_factory=lambda: _NO_MESSAGES)  # by handle
+
+    @property
+    def run(self) -> Execution:
+        """The execution of a job that is known to be a kernel."""
+        assert self.execution is not None
+        return self.execution
+
+    @property
+    def ended(self) -> float:
+        """When a kernel ended, or a release was made."""
+        return self.execution.end if self.execution else self.submitted or 0.0
+
+    def accessed(self, access: int) -> list[int]:
+        """The handles that a kernel reads, or those that it writes."""
+        operands = zip(self.handles, self.run.modes, strict=True)
+        return [address for address, mode in operands if mode & access]
+
+    @property
+    def number(self) -> int:
+        """Its id within its rank, which grows as jobs are created."""
+        digits = self.id.rpartition("_")[2]
+        return int(digits) if digits.isdecimal() and len(digits) < 20 else -1
+
+    @property
+    def ends_callback(self) -> bool:
+        """Whether it releases data that was acquired without blocking."""
+        return self.name in _CALLBACK_RELEASES
 
     @property
     def is_by_program(self) -> bool:
-        return not self.is_nested and self.name != CALLBACK_RELEASE
+        return not self.is_nested and not self.ends_callback
 
     @property
     def blocks(self) -> bool:
@@ -91,20 +140,27 @@ class _Links:
     end_line: int
 
 
-@dataclass(frozen=True)
-class Registration:
-    name: str
-    size: int
-    description: str
-    has_home: bool
+@dataclass
+class Trace:
+    jobs: list[Job]  # in the order of the file
+    ranks: dict[int, int]  # the place of each MPI rank among those of the trace
+    remarks: list[str]  # on what a replay cannot reproduce
+
+    def job(self, name: str) -> Job | None:
+        """By a name such as 3_17. Unlike `tasks.rec`, `comms.rec` does not pad the rank."""
+        rank, _, number = name.partition("_")
+        return self._by_name.get((rank.lstrip("0"), number))
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], Job]:
+        parts = ((job.id.partition("_"), job) for job in self.jobs if not job.is_hint)
+        return {(rank.lstrip("0"), number): job for (rank, _, number), job in parts}
 
 
-def read_jobs(path: Path) -> tuple[list[Job], list[str]]:
-    """The jobs in the order of the file, and remarks on what a replay cannot reproduce."""
+def read_jobs(path: Path) -> Trace:
     jobs: list[Job] = []
     by_id: dict[str, Job] = {}
     links: list[tuple[Job, _Links]] = []
-    ranks: dict[str, None] = {}
     unknown: dict[str, None] = {}
     record: Record | None = None
     for record in read_records(path):
@@ -125,12 +181,18 @@ def read_jobs(path: Path) -> tuple[list[Job], list[str]]:
         by_id[job.id] = job
         jobs.append(job)
         links.append((job, _links(record, job)))
-        ranks[record.fields.get("MPIRank", "")] = None
         # StarPU adds about three jobs of its own for each hint.
         check_limit(len(jobs), 4 * MAX_STEPS, "records", Place(str(path)))
-    if record is not None and len(ranks) > 1 and "MPIRank" not in record.fields:
-        raise record.error("MPIRank", "the file ends in the middle of this record")
-    _check_single_process([rank for rank in ranks if rank], path)
+    stated = sorted({job.rank for job in jobs} - {_NO_RANK})
+    if stated and (cut := next((job for job in jobs if job.rank == _NO_RANK), None)):
+        if record is not None and cut.line == record.line:
+            raise record.error("MPIRank", "the file ends in the middle of this record")
+        if len(stated) > 1:
+            raise InputError("this record has no `MPIRank`", Place(str(path), cut.line), FIX)
+    check_limit(len(stated), MAX_MEMORIES, "MPI ranks", Place(str(path)))
+    ranks = {rank: place for place, rank in enumerate(stated or [-1])}
+    for job in jobs:
+        job.rank = ranks.get(job.rank, 0)
     jobs += _link(links, by_id, path)
     if not any(job.execution for job in jobs):
         fix = "Record with STARPU_FXT_TRACE=1, then run `starpu_fxt_tool` on the raw trace."
@@ -138,9 +200,9 @@ def read_jobs(path: Path) -> tuple[list[Job], list[str]]:
     remarks = list(_losses(jobs, {job.line for job, own in links if own.parent}))
     if unknown:
         remarks.append(f"hetsim does not know {listing(unknown)}, and ignores it")
-    if ranks.keys() - {"", "-1"}:
+    if len(stated) == 1 and stated[0] >= 0:
         remarks.append("this is one rank of an MPI run; its waits for messages stay as recorded")
-    return jobs, remarks
+    return Trace(jobs, ranks, remarks)
 
 
 def _links(record: Record, job: Job) -> _Links:
@@ -169,10 +231,13 @@ def _link(links: list[tuple[Job, _Links]], by_id: dict[str, Job], path: Path) ->
             raise InputError(
                 problem, Place(str(path), job.line), f"The file may be cut short. {FIX}"
             )
+        if by_id[other].rank != job.rank:
+            problem = f"job {job.id} depends on job {other:.40}, which is of another MPI rank"
+            raise InputError(problem, Place(str(path), job.line), FIX)
         return by_id[other]
 
     ends = {
-        job.id: Job(f"{job.id}'s end", own.end_line, None, None, after=[job])
+        job.id: Job(f"{job.id}'s end", own.end_line, None, None, after=[job], rank=job.rank)
         for job, own in links
         if own.ends_after
     }
@@ -224,15 +289,6 @@ def _losses(jobs: list[Job], hierarchical: set[int]) -> Iterator[str]:
         )
 
 
-def _check_single_process(ranks: list[str], path: Path) -> None:
-    if len(ranks) > 1:
-        raise InputError(
-            f"this trace holds several MPI ranks ({listing(ranks)}); hetsim simulates one machine",
-            Place(str(path)),
-            "Run `starpu_fxt_tool` on the raw trace of one rank.",
-        )
-
-
 def _time(record: Record, key: str) -> float | None:
     return record.number(key) * _MILLISECOND if key in record.fields else None
 
@@ -248,14 +304,15 @@ def _handles(record: Record) -> tuple[int, ...]:
 def _hint(record: Record) -> Job:
     job = Job(record.text("JobId"), record.line, _order(record), _time(record, "SubmitTime"))
     job.handles = _handles(record)
-    job.is_hint = True
+    job.is_hint, job.rank = True, record.integer_or("MPIRank", _NO_RANK)
     return job
 
 
 def _job(record: Record) -> Job:
     job = Job(record.text("JobId"), record.line, _order(record), _time(record, "SubmitTime"))
     job.name = record.fields.get("Name") or record.fields.get("Model", "")
-    job.priority = record.integer("Priority") if "Priority" in record.fields else 0
+    job.priority = record.integer_or("Priority", 0)
+    job.rank = record.integer_or("MPIRank", _NO_RANK)
     job.tagged = record.fields.get("Tag", "0") != "0"
     if any(key in record.fields for key in ("WorkerId", "StartTime", "Handles")):
         job.handles, job.execution = _execution(record)
@@ -319,31 +376,14 @@ def _mode(record: Record, letters: str) -> int:
     return READ
 
 
-def gpu_nodes(jobs: list[Job]) -> set[int]:
-    """The memories that belong to GPUs. Node 0 is the host's, and GPU workers come first."""
-    lowest: dict[int, int] = {}
-    for run in (job.execution for job in jobs if job.execution):
-        lowest[run.node] = min(run.worker, lowest.get(run.node, run.worker))
-    first_cpu = lowest.get(0, MAX_WORKERS)
-    return {node for node, worker in lowest.items() if node and worker < first_cpu}
-
-
-def read_registrations(tasks_file: Path) -> dict[int, list[Registration]]:
-    """By address, from the data.rec beside a trace, if any. StarPU reuses freed addresses."""
-    candidates = (tasks_file.with_name(name) for name in ("data.rec", "data.rec.gz"))
-    path = next((path for path in candidates if path.is_file()), None)
-    registrations: dict[int, list[Registration]] = {}
-    for count, record in enumerate(read_records(path) if path else (), start=1):
-        check_limit(count, MAX_DATA, "data", Place(str(path)))
-        name = record.fields.get("Name", "")
-        if coordinates := record.words("Coordinates"):
-            name = f"{name or 'data'}[{','.join(coordinates)}]"
-        registrations.setdefault(record.integer("Handle", base=16), []).append(
-            Registration(
-                name,
-                record.natural("Size"),
-                record.fields.get("Description", ""),
-                has_home=record.integer("HomeNode") >= 0,
-            )
-        )
-    return registrations
+def gpu_nodes(jobs: list[Job]) -> set[tuple[int, int]]:
+    """The memories of GPUs, each with its rank. Node 0 is a host's, and GPU workers come first."""
+    lowest: dict[tuple[int, int], int] = {}
+    for job in (job for job in jobs if job.execution):
+        memory = job.rank, job.run.node
+        lowest[memory] = min(job.run.worker, lowest.get(memory, MAX_WORKERS))
+    return {
+        (rank, node)
+        for (rank, node), worker in lowest.items()
+        if node and worker < lowest.get((rank, 0), MAX_WORKERS)
+    }

@@ -32,8 +32,9 @@ class Pause:
     start: float
     end: float
     awaited: Job | None = None
-    waits_for_all: bool = False
+    waits_for_all: bool = False  # With `awaited`, that job was the only one left.
     host_time: float = 0.0
+    rank: int = 0  # -1 for a barrier across all ranks
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,10 @@ def find_pauses(
         else:
             pauses.append(computing)
     pauses += _explained(gaps)
-    pauses = [replace(p, host_time=max(p.host_time - submission_cost, 0.0)) for p in pauses]
+    pauses = [
+        replace(pause, host_time=max(pause.host_time - submission_cost, 0.0), rank=jobs[0].rank)
+        for pause in pauses
+    ]
     return sorted(pauses, key=lambda pause: (pause.following, pause.start, pause.end))
 
 
@@ -129,8 +133,8 @@ class _Kernels:
         if latest_ended and not (closely or all_ended):
             awaited = self._latest
         wait = replace(pause, awaited=awaited, host_time=pause.end - self._ends[awaited.line])
-        if all_ended and count > 1:
-            wait = replace(wait, awaited=None, waits_for_all=True)
+        if all_ended:
+            wait = replace(wait, awaited=None if count > 1 else awaited, waits_for_all=True)
         return _Gap(wait, site, closely, latest_ended or all_ended)
 
 

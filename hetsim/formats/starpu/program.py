@@ -11,7 +11,7 @@ from hetsim.formats.starpu.pauses import Pause, find_pauses, submissions
 
 
 def program_of(jobs: list[Job], file: str) -> tuple[list[Job | Pause], dict[int, float]]:
-    """Returns the program, and by each job's line the time at which it ended.
+    """Returns one rank's program, and by each job's line the time at which it ended.
 
     The order is that of submission, except that whatever a job waits for comes before it. That
     includes tasks that used its data first without any recorded edge, as under tags, so that
@@ -36,7 +36,7 @@ def program_of(jobs: list[Job], file: str) -> tuple[list[Job | Pause], dict[int,
     phases = _own_phases(listed, events, pauses)
     for index in order:
         phases[index] = max([phases[index], *(phases[other] for other in earlier[index])])
-    last = max(phase for job, phase in zip(listed, phases, strict=True) if job.execution)
+    last = max((n for job, n in zip(listed, phases, strict=True) if job.execution), default=0)
     needed = _needed([*submitted, *(pause.awaited for pause in pauses[:last] if pause.awaited)])
     by_phase: list[list[Job | Pause]] = [[]]
     by_phase.extend([pause] for pause in pauses[:last])

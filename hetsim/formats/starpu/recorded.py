@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from hetsim.core.cluster import rank_name
 from hetsim.core.network import Network
+from hetsim.core.platform import Route
 from hetsim.core.program import Action, Datum, Directive, Policy
 from hetsim.core.timeline import (
     Allocations,
+    Cause,
     Copies,
     Floats,
     Ints,
@@ -21,12 +24,16 @@ from hetsim.core.timeline import (
     Timeline,
     WorkerInfo,
 )
+from hetsim.formats.starpu.jobs import Message
 from hetsim.formats.starpu.recording import KernelKey, Recording, kernel_key
 from hetsim.formats.starpu.trace import read_recording
 
+_WorkerId = tuple[int, int]  # a rank, and StarPU's id for a worker there
+
 
 def recorded_timeline(path: Path) -> Timeline:
-    """Time 0 is the first submission. A trace holds no copies, and no worker that stayed idle.
+    """Time 0 is the first submission. A trace holds no worker that stayed idle, and no copies
+    but the messages between MPI ranks.
 
     Nor does it say when a worker took a task, so `taken` and `fetched` equal `start`.
     """
@@ -38,18 +45,19 @@ def timeline_of(recording: Recording) -> Timeline:
     classes, class_numbers = _classes(recording, nodes)
     steps = _steps(recording, worker_numbers, class_numbers)
     makespan = float(steps.end[steps.action == Action.TASK].max())
-    ints, floats = _ints([]), _floats([])
+    data = tuple(_at_home(datum, nodes) for datum in recording.graph.data)
+    copies = _messages(recording)
     return Timeline(
         scheduler="recorded",
         nodes=nodes,
         workers=workers,
-        network=Network({}, {}),
-        data=tuple(_at_home(datum, nodes[0].name) for datum in recording.graph.data),
+        network=_network(copies),
+        data=data,
         regions=(),
         classes=classes,
         steps=steps,
-        copies=Copies(ints, ints, ints, ints, ints, ints, floats, floats, floats, floats, ints),
-        allocations=Allocations(floats, ints, ints, ints),
+        copies=copies,
+        allocations=Allocations(_floats([]), _ints([]), _ints([]), _ints([])),
         resizes=(),
         makespan=makespan,
         completion=makespan,
@@ -57,30 +65,70 @@ def timeline_of(recording: Recording) -> Timeline:
     )
 
 
-def _at_home(datum: Datum, host: str) -> Datum:
-    return replace(datum, home=host, policy=Policy.CACHED, pinned=True)
+def _at_home(datum: Datum, nodes: tuple[NodeInfo, ...]) -> Datum:
+    home = nodes[max(datum.owner, 0)].name
+    return replace(datum, home=home, policy=Policy.CACHED, pinned=True)
 
 
 def _machine(
     recording: Recording,
-) -> tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...], dict[int, int]]:
+) -> tuple[tuple[NodeInfo, ...], tuple[WorkerInfo, ...], dict[_WorkerId, int]]:
     """The nodes, the workers, and the place among them of each of StarPU's worker ids."""
-    gpus = sorted(recording.gpu_nodes)
+    count = recording.rank_count
+    prefixes = [f"{rank_name(rank)}/" for rank in range(count)] if count > 1 else [""]
+    gpus = {memory: count + n for n, memory in enumerate(sorted(recording.gpu_nodes))}
     nodes = (
-        NodeInfo("host", "cpu", is_gpu=False, capacity=0),
-        *(NodeInfo(f"gpu{node - 1}", "gpu", is_gpu=True, capacity=0) for node in gpus),
+        *(NodeInfo(f"{prefixes[rank]}host", "cpu", False, 0, rank) for rank in range(count)),
+        *(NodeInfo(f"{prefixes[rank]}gpu{node - 1}", "gpu", True, 0, rank) for rank, node in gpus),
     )
     node_of = {
-        run.worker: 1 + gpus.index(run.node) if run.node in gpus else 0
-        for _, _, run in recording.runs()
+        (job.rank, run.worker): gpus.get((job.rank, run.node), job.rank)
+        for _, job, run in recording.runs()
     }
-    ids = sorted(node_of, key=lambda worker: (node_of[worker] == 0, worker))
+    ids = sorted(node_of, key=lambda worker: (node_of[worker] < count, worker))
     workers: list[WorkerInfo] = []
+    counts = [0] * len(nodes)
     for node in (node_of[worker] for worker in ids):
-        rank = sum(other.node == node for other in workers)
-        gpu_name = nodes[node].name + (f".{rank}" if rank else "")
-        workers.append(WorkerInfo(gpu_name if node else f"cpu{rank}", node))
+        number = counts[node]
+        gpu_name = nodes[node].name + (f".{number}" if number else "")
+        workers.append(
+            WorkerInfo(f"{prefixes[node]}cpu{number}" if node < count else gpu_name, node)
+        )
+        counts[node] += 1
     return nodes, tuple(workers), {worker: number for number, worker in enumerate(ids)}
+
+
+def _messages(recording: Recording) -> Copies:
+    """A message lasts from when its value was ready until it had arrived."""
+    readers: dict[Message, int] = {}
+    for step, job, _ in sorted(recording.runs(), key=lambda each: each[2].start):
+        for message in job.received.values():
+            readers.setdefault(message, step)
+    messages = sorted(readers, key=lambda message: message.arrived)
+    data = [recording.sent[message] for message in messages]
+    end = np.maximum(_floats(message.arrived for message in messages) - recording.origin, 0.0)
+    start = np.clip(_floats(message.sent for message in messages) - recording.origin, 0.0, end)
+    return Copies(
+        datum=_ints(data),
+        source=_ints(message.rank for message in messages),
+        destination=_ints(message.target[0] for message in messages),
+        size=_ints(recording.graph.data[datum].size for datum in data),
+        cause=_ints([Cause.PREFETCH] * len(messages)),
+        step=_ints(readers[message] for message in messages),
+        requested=start,
+        start=start,
+        end=end,
+        staging=np.zeros(len(messages)),
+        pieces=_ints([1] * len(messages)),
+    )
+
+
+def _network(messages: Copies) -> Network:
+    """A trace says nothing of the links, so each pair of ranks gets one with no limit."""
+    pairs = dict.fromkeys(zip(messages.source.tolist(), messages.destination.tolist(), strict=True))
+    names = {pair: " -> ".join(map(rank_name, pair)) for pair in pairs}
+    routes = {pair: Route(resources=(name,)) for pair, name in names.items()}
+    return Network(dict.fromkeys(names.values(), math.inf), routes)
 
 
 def _classes(
@@ -104,7 +152,7 @@ def _classes(
 
 
 def _steps(
-    recording: Recording, worker_numbers: dict[int, int], class_numbers: dict[KernelKey, int]
+    recording: Recording, worker_numbers: dict[_WorkerId, int], class_numbers: dict[KernelKey, int]
 ) -> Steps:
     steps = recording.graph.steps
     waits_for, origin = recording.predecessors, recording.origin
@@ -112,9 +160,9 @@ def _steps(
     submitted = _floats(recording.submitted)
     start, end = ready.copy(), ready.copy()
     worker, task_class = [-1] * len(steps), [-1] * len(steps)
-    for step, _, run in recording.runs():
+    for step, job, run in recording.runs():
         start[step], end[step] = run.start - origin, run.end - origin
-        worker[step] = worker_numbers[run.worker]
+        worker[step] = worker_numbers[job.rank, run.worker]
         task_class[step] = class_numbers[kernel_key(run)]
     return Steps(
         action=_ints(s.action if isinstance(s, Directive) else Action.TASK for s in steps),
@@ -136,7 +184,9 @@ def _steps(
         operand_mode=_ints(chain.from_iterable(step.modes for step in steps)),
         predecessor_offsets=_ints(accumulate(map(len, waits_for), initial=0)),
         predecessors=_ints(chain.from_iterable(waits_for)),
-        thread=steps.details.thread.array(len(steps)),
+        # Callbacks have threads of their own only in a trace of one rank.
+        thread=_ints(step.thread + max(step.rank, 0) for step in steps),
+        delay=steps.details.delay.array(len(steps)),
         host_time=steps.details.host_time.array(len(steps)),
         blocking=_ints(isinstance(s, Directive) and s.asynchronous is False for s in steps),
     )

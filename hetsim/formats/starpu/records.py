@@ -1,8 +1,14 @@
-"""The syntax of `tasks.rec` and `data.rec`: `Key: value` lines, and a blank line after a record."""
+"""The syntax of `tasks.rec` and `data.rec`: `Key: value` lines, and a blank line after a record.
 
+StarVZ keeps only a table of each, with a column for each key, and those are read too.
+"""
+
+import csv
 import math
+import re
 from collections.abc import Iterator
 from io import TextIOWrapper
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -11,6 +17,7 @@ from hetsim.formats.source import opened, read_bytes, refuse_binary
 
 FIX = "Write the file again with `starpu_fxt_tool`."
 _LONGEST_LINE = 2**26  # A barrier lists its edges, which can be millions, on one line.
+_HEADER = re.compile(r'"?\w+"?(,"?\w+"?)+\s*')
 
 
 class Record:
@@ -49,6 +56,9 @@ class Record:
             raise self.error(key, f"`{key}` holds {word:.40}, which is too large")
         return value
 
+    def integer_or(self, key: str, default: int) -> int:
+        return self.integer(key) if key in self.fields else default
+
     def natural(self, key: str, word: str | None = None) -> int:
         value = self.integer(key, word)
         if value < 0:
@@ -72,11 +82,40 @@ class Record:
         return InputError(problem, Place(self._file, self.line_of(key)), FIX)
 
 
+def beside(path: Path, *names: str) -> Path | None:
+    """The first file of these names, gzipped or not, in the same folder as another."""
+    candidates = (path.with_name(name + suffix) for name in names for suffix in ("", ".gz"))
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
 def read_records(path: Path) -> Iterator[Record]:
     """Streams the file, since a million tasks take half a gigabyte."""
+    lines = _lines(path)
+    first = next(lines, (1, ""))
+    read = _rows if _HEADER.fullmatch(first[1]) else _paragraphs
+    return read(chain([first], lines), path)
+
+
+def _rows(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Record]:
+    file, table = str(path), csv.reader(line for _, line in lines)
+    try:
+        keys = next(table)
+        for row in filter(any, table):
+            if len(row) != len(keys):
+                raise csv.Error(f"this row has {len(row)} values, but the header has {len(keys)}")
+            record = Record(file, table.line_num)
+            for key, value in zip(keys, row, strict=True):
+                if value.strip():
+                    record.add(key.strip(), value.strip(), table.line_num)
+            yield record
+    except csv.Error as error:
+        raise InputError(str(error), Place(file, table.line_num), FIX) from None
+
+
+def _paragraphs(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Record]:
     file = str(path)
     record: Record | None = None
-    for number, line in _lines(path):
+    for number, line in lines:
         key, colon, value = line.partition(":")
         if colon and key.isidentifier():
             record = record or Record(file, number)

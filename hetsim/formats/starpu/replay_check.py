@@ -19,17 +19,19 @@ def check_replay(recording: Recording) -> Iterator[str]:
     ready, origin = recording.ready_times(), recording.origin
     # A step is submitted at an offset from the end of the last step that blocked its thread.
     submitted: list[tuple[int, float]] = []
-    threads: dict[int, tuple[int, float]] = {}
+    threads: dict[tuple[int, int], tuple[int, float]] = {}
+    last_wait = -1, 0.0
     for index, step in enumerate(steps):
-        blocker, offset = threads.get(step.thread, (-1, 0.0))
+        thread = step.rank, step.thread
+        blocker, offset = max(threads.get(thread, last_wait), last_wait)
         submitted.append((blocker, offset + step.host_time))
         is_blocking = isinstance(step, Directive) and step.asynchronous is False
-        blocks = is_blocking or index in recording.waits
-        threads[step.thread] = (index, 0.0) if blocks else submitted[-1]
+        threads[thread] = (index, 0.0) if is_blocking else submitted[-1]
+        last_wait = (index, 0.0) if index in recording.waits else last_wait
     runs = {index: (job, run) for index, job, run in recording.runs()}
     ends = [0.0] * len(steps)
     # For each worker, and each datum that tasks commute on: when it is free, and when it was.
-    free: dict[tuple[str, int], tuple[float, float]] = {}
+    free: dict[tuple[str, int, int], tuple[float, float]] = {}
     last_end, longest = 0.0, (0.0, "")
     for index in sorted(
         range(len(steps)), key=lambda n: runs[n][1].start if n in runs else ready[n]
@@ -43,21 +45,24 @@ def check_replay(recording: Recording) -> Iterator[str]:
         )
         if index in runs:
             job, run = runs[index]
-            held = [("worker", run.worker)]
-            held += [
-                ("datum", h) for h, m in zip(job.handles, run.modes, strict=True) if m == COMMUTE
-            ]
+            operands = zip(job.handles, run.modes, strict=True)
+            held = [("datum", job.rank, address) for address, mode in operands if mode == COMMUTE]
+            held.append(("worker", job.rank, run.worker))
             replayed, recorded = map(
                 max, zip(*(free.get(key, (0.0, 0.0)) for key in held), strict=True)
             )
             delay = max(run.start - max(ready[index], recorded), 0.0)
             copies = sum(run.sizes) / _SLOWEST_LINK if recording.gpu_nodes else 0.0
-            explained = min(delay, _LONGEST_OVERHEAD + copies)
+            arrived = max((message.arrived for message in job.received.values()), default=0.0)
+            messages = max(arrived - max(ready[index], recorded), 0.0)
+            explained = min(delay, _LONGEST_OVERHEAD + copies + messages)
             longest = max(longest, (delay - explained, f"job {job.id} ({run.model})"))
             time = max(time, replayed) + explained + run.end - run.start
             free |= dict.fromkeys(held, (time, run.end))
         elif index in recording.waits:
             time = max(time, last_end)
+        else:
+            time += steps[index].delay
         ends[index], last_end = time, max(last_end, time)
     recorded = max(run.end for _, run in runs.values()) - origin
     if abs(last_end - recorded) > max(_FAR * recorded, _LONGEST_OVERHEAD):

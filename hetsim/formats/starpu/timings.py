@@ -55,7 +55,7 @@ class _Run:
 
 def site_of(run: Execution, recording: Recording, platform: Platform) -> Site:
     device = platform.hosts[0].kind
-    if run.node in recording.gpu_nodes:
+    if (0, run.node) in recording.gpu_nodes:
         if run.node > len(platform.gpus):
             raise InputError(
                 f"this run used GPU {run.node - 1}, but '{platform.name}' has "
@@ -123,7 +123,7 @@ def _runs(recording: Recording, platform: Platform) -> Iterator[_Run]:
             nodes = held_by.setdefault(handle, {0})
             run.needed_copy |= bool(mode & READ) and execution.node not in nodes
             held_by[handle] = {execution.node} if mode & WRITE else nodes | {execution.node}
-        if execution.node in recording.gpu_nodes:
+        if recording.family(job) == "gpu":
             before = latest.get(execution.worker)
             if before and ready[step] <= before[0].start:
                 run.follows = before[1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.core.errors import warn
+from hetsim.core.errors import InputError, Place, warn
 from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.platform import Platform, Use
 from hetsim.core.program import Kernel
@@ -40,6 +40,12 @@ def refine(
     for done, path in enumerate(traces):
         report("reading traces", done, len(traces))
         recordings.append(read_recording(path))
+        if recordings[-1].rank_count > 1:
+            raise InputError(
+                "this trace has several MPI ranks, but a platform is refined from runs on one node",
+                Place(str(path)),
+                "Run `starpu_fxt_tool` on the raw trace of one rank.",
+            )
     timings, overheads = measure(platform, recordings)
     values: dict[str, Any] = dict(overheads)
     if any(timing.launch for timing in timings.values()):
@@ -105,7 +111,7 @@ def _replay(recording: Recording, platform: Platform) -> Scenario:
         task.kernel = kernels[key]
         task.priority = -turn
         graph.steps[steps[index]] = task
-    cpu_workers = len({run.worker for run in runs if run.node not in recording.gpu_nodes})
+    cpu_workers = len({run.worker for run in runs if (0, run.node) not in recording.gpu_nodes})
     return Scenario(platform=platform, graph=graph, use=Use(cpu_workers=cpu_workers))
 
 
