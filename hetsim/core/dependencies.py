@@ -11,6 +11,9 @@ from hetsim.core.graph import TaskGraph
 from hetsim.core.program import ANY_ORDER, READ, REDUCE, SCRATCH
 
 _SHAREABLE: Final = REDUCE | ANY_ORDER
+# Between two successive groups of accesses that are both larger than this, one join stands for
+# the first, so that the edges grow as the sum of their sizes and not as the product.
+_LARGEST_UNJOINED: Final = 64
 
 
 class AccessHistory:
@@ -27,6 +30,9 @@ class AccessHistory:
     def joins(self, mode: int) -> bool:
         return mode == self.mode and (mode == READ or mode & _SHAREABLE != 0)
 
+    def needs_join(self, mode: int) -> bool:
+        return len(self.current) > _LARGEST_UNJOINED < len(self.previous) and self.joins(mode)
+
     def access(self, step: int, mode: int) -> vec[i32]:
         """Records an access and returns the steps that it waits for, possibly itself."""
         if self.joins(mode):
@@ -39,19 +45,27 @@ class AccessHistory:
 
 
 def predecessors(graph: TaskGraph) -> list[list[int]]:
-    """For each step, the steps that it waits for by its accesses and its `after`."""
+    """For each step, the steps that it waits for by its accesses and its `after`.
+
+    Further entries may follow those of the steps. Each is a join, which waits for a large group.
+    """
     histories = [AccessHistory() for _ in graph.data]
     result: list[list[int]] = []
+    joins: list[list[int]] = []
     for index, step in enumerate(graph.steps):
         found: dict[int, None] = dict.fromkeys(step.after)
         if graph.infer_dependencies:
             for datum, mode in zip(step.data, step.modes, strict=True):
+                history = histories[datum]
+                if history.needs_join(mode):
+                    joins.append(list(history.previous))
+                    history.previous = vec[i32]([len(graph.steps) + len(joins) - 1])
                 if mode != SCRATCH:
-                    for earlier in histories[datum].access(index, mode):
+                    for earlier in history.access(index, mode):
                         if earlier != index:
                             found[earlier] = None
         result.append(list(found))
-    return result
+    return result + joins
 
 
 def topological_order(graph: TaskGraph) -> Sequence[int]:
@@ -77,7 +91,8 @@ def _depth_first_order(graph: TaskGraph) -> list[int]:
     placed = [False] * len(waits_for)
     on_path = [False] * len(waits_for)
     order: list[int] = []
-    for root in range(len(waits_for)):
+    count = len(graph.steps)
+    for root in range(count):
         path = [] if placed[root] else [root]
         while path:
             step = path[-1]
@@ -90,10 +105,10 @@ def _depth_first_order(graph: TaskGraph) -> list[int]:
             other = waits_for[step][visited[step]]
             visited[step] += 1
             if on_path[other]:
-                raise _cycle_error(graph, path[path.index(other) :])
+                raise _cycle_error(graph, [n for n in path[path.index(other) :] if n < count])
             if not placed[other]:
                 path.append(other)
-    return order
+    return [step for step in order if step < count]
 
 
 def _cycle_error(graph: TaskGraph, waiting_chain: list[int]) -> InputError:

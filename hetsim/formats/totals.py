@@ -43,9 +43,11 @@ def totals_of(graph: TaskGraph) -> Totals:
     kernels = {i: step.kernel for i, step in enumerate(graph.steps) if isinstance(step, Task)}
     seconds = {i: _seconds(k) for i, k in kernels.items() if k.time or k.recorded_time}
     flops = {index: kernel.flops for index, kernel in kernels.items() if kernel.flops}
+    count = len(graph.steps)
+    joined = {n: sum(other in kernels for other in waits_for[n]) for n in waits_for if n >= count}
     return Totals(
         tasks=len(kernels),
-        edges=sum(other in kernels for index in kernels for other in waits_for[index]),
+        edges=sum(joined.get(n, n in kernels) for index in kernels for n in waits_for[index]),
         data=len(graph.data),
         size=sum(datum.size for datum in graph.data),
         timed=len(seconds),
@@ -59,7 +61,8 @@ def totals_of(graph: TaskGraph) -> Totals:
 def precedence(graph: TaskGraph) -> dict[int, list[int]]:
     """The predecessors of each task, wait and sync, with the keys in topological order.
 
-    Any other directive is left out, and its successors take over its predecessors.
+    Any other directive is left out, and its successors take over its predecessors. A key past the
+    last step is a join, as in `predecessors`.
     """
     direct = predecessors(graph)
     found: dict[int, list[int]] = {}
@@ -70,6 +73,8 @@ def precedence(graph: TaskGraph) -> dict[int, list[int]]:
     for index in topological_order(graph):
         step = graph.steps[index]
         earlier = direct[index]
+        for join in (n for n in earlier if n >= len(graph.steps) and n not in found):
+            found[join] = [i for other in direct[join] for i in passed_on.get(other, (other,))]
         if step.stream in last_on_stream:
             earlier = [*earlier, last_on_stream[step.stream]]
         if step.stream >= 0:

@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from hetsim.core.dependencies import predecessors
 from hetsim.core.errors import HetsimWarning, InputError
 from hetsim.core.graph import TaskGraph
 from hetsim.formats.graphs import read_graph, write_graph
@@ -309,3 +310,17 @@ def test_a_transfer_in_simgrids_wfformat_is_data_between_two_tasks(read):
     totals = totals_of(graph)
     assert (totals.tasks, totals.data, totals.size, totals.critical_seconds) == (2, 1, 5e8, 3)
     assert [task.data for task in graph.tasks()] == [(0,), (0,)]
+
+
+@pytest.mark.parametrize(("first", "second"), [("reduces", "reads"), ("reads", "commutes")])
+def test_two_large_groups_of_accesses_take_few_edges_to_order(read, tmp_path, first, second):
+    task = "{{loop: 400, tasks: [{{{}: a, time: {{cpu: {} s}}}}]}}"
+    late = "{sync: true, after: last}, {id: last, time: {cpu: 1 s}}"
+    graph = read(
+        f"data: {{a: 1 B}}\ntasks: [{task.format(first, 1)}, {task.format(second, 2)}, {late}]"
+    )
+    assert sum(map(len, predecessors(graph))) < 70 * 400
+    totals = totals_of(graph)
+    assert (totals.edges, totals.critical_seconds) == (400 * 400, 3)
+    write_graph(graph, tmp_path / "graph.dot")
+    assert totals_of(read_graph(tmp_path / "graph.dot")).critical_seconds == 3

@@ -121,17 +121,21 @@ def write_dot(graph: TaskGraph, path: str | Path) -> None:
 def _lines(graph: TaskGraph) -> Iterator[str]:
     ids = [_quoted(name) for name in unique_ids(graph)]
     waits_for = precedence(graph)
+    steps = list(graph.steps)
+    for join in range(len(steps), max(waits_for, default=0) + 1):
+        ids.append(_quoted(f"(join {join})"))
+        steps.append(Directive(Action.SYNC))
     yield f"digraph {_quoted(graph.name)} {{"
     if any(_quoted(name) in ids for name in _ROOT_AND_END):
         yield f"  {_IMPLIED_EDGES}=false;"
     for index in waits_for:
-        step = graph.steps[index]
+        step = steps[index]
         pairs = (f"{key}={_quoted(text)}" for key, text in _attributes(step).items())
         yield f"  {ids[index]} [{', '.join(pairs)}];"
     for index, earlier in waits_for.items():
-        read = _data(graph.steps[index], READ)
+        read = _data(steps[index], READ)
         for other in earlier:
-            size = sum(graph.data[datum].size for datum in read & _data(graph.steps[other], WRITE))
+            size = sum(graph.data[datum].size for datum in read & _data(steps[other], WRITE))
             yield f'  {ids[other]} -> {ids[index]} [size="{size}"];'
     yield "}"
 
