@@ -11,6 +11,8 @@ Case = tuple[str, dict[str, Any]]
 _ANYWHERE = "time: {cpu: 2 ms, gpu: 1 ms}"
 _ON_GPU = "time: {gpu: 1 ms}"
 _TIGHT = {"use": {"gpus": 1, "gpu_memory": "20 MB"}}
+_NETWORK = {"bandwidth": "12.5 GB/s", "latency": "2 us"}
+_CLUSTER: dict[str, Any] = {"platform": {"extends": "h100", "nodes": 4, "network": _NETWORK}}
 
 
 def _native(
@@ -136,8 +138,41 @@ def _trace(n: int, kind: str) -> Case:
         elif kind == "hints":
             hint = {"Control": "WontUse", "JobId": 3 * i + 1, "SubmitOrder": 2 * i + 1}
             records.append(hint | {"SubmitTime": submitted, "Handles": handle})
+    return _recorded(records, {})
+
+
+def _mpi_trace(n: int) -> Case:
+    """Two ranks take turns, and each task reads what the other rank's last one sent."""
+    records: list[dict[str, object]] = []
+    for i in range(n):
+        rank, first, start = i % 2, 10 * (i // 2 + 1), 2 * i + 2
+        receive = {"JobId": f"{rank}_{first + 1}", "DependsOn": f"{rank}_{first}"}
+        task = {"Name": "work", "JobId": f"{rank}_{first + 2}", "DependsOn": receive["JobId"]}
+        task_fields = {"SubmitTime": 1 + i / 1e6, "StartTime": start, "EndTime": start + 1}
+        operands = {"Handles": f"{i:x}1 {i:x}2", "Modes": "R W", "Sizes": "1000 1000"}
+        send = {"JobId": f"{rank}_{first + 3}", "DependsOn": task["JobId"]}
+        sent = {"JobId": f"{rank}_{first + 4}", "DependsOn": send["JobId"]}
+        release = {"Name": "_starpu_data_acquire_cb_release"}
+        jobs: list[dict[str, object]] = [
+            {"JobId": f"{rank}_{first}"},
+            {**release, **receive, "SubmitTime": start - 0.01},
+            {**task, **task_fields, **operands, "WorkerId": 0, "MemoryNode": 0},
+            {"Name": "_starpu_data_acquire_cb_pre", **send, "SubmitTime": 1 + i / 1e6},
+            {**release, **sent, "SubmitTime": start + 1.99},
+        ]
+        records += [job | {"MPIRank": rank} for job in jobs]
+    return _recorded(records, _CLUSTER | {"platform": _CLUSTER["platform"] | {"nodes": 2}})
+
+
+def _recorded(records: list[dict[str, object]], settings: dict[str, Any]) -> Case:
     text = "\n".join("".join(f"{k}: {v}\n" for k, v in record.items()) for record in records)
-    return text, {"workload": {"trace": "graph", "durations": "trace"}}
+    return text, settings | {"workload": {"trace": "graph", "durations": "trace"}}
+
+
+def _owned(reads: str, n: int) -> Case:
+    data = f"data:\n  d$i: {{size: 1 MB, owner: $(i % 4), loop: {{i: {n + 1}}}}}\n"
+    task = _loop(f"reads: [{reads}], writes: [d$(i + 1)], {_ANYWHERE}", count=str(n))
+    return f"{data}tasks: [{task}]\n", _CLUSTER
 
 
 _UPDATE = "reads: [d$i.x], writes: [d$i.x]"
@@ -202,8 +237,20 @@ FEATURES: dict[str, Callable[[int], Case]] = {
             "unified memory": {"data": "unified"} | _TIGHT,
             "pageable memory": {"data": {"pinned": False}} | _TIGHT,
             "errors of estimates": {"estimate_error": 0.5},
+            "noise": {"noise": 0.2},
+            "a cluster without owners": _CLUSTER,
         }.items()
     },
+    "owners, in a chain": partial(_owned, "d$i"),
+    "owners, all reading one": partial(_owned, "d0"),
+    "wide tasks": _native(_loop("cores: $(1 + i % 4), time: {cpu: 2 ms}")),
+    "host time": _native(_loop("host_time: $(i % 9) ms, TIME")),
+    "a thread for each task": _native(_loop("thread: t$i, host_time: 1 ms, TIME")),
+    "threads and waits": _native(_loop("thread: t$i, TIME", "wait")),
+    "a few streams": _native(_loop("stream: s$(i % 8), share: 0.3, GPU")),
+    "a stream for each task": _native(_loop("stream: s$i, share: 0.3, time: {gpu: $(i + 1) us}")),
+    "the default stream": _native(_loop("stream: s$i, GPU", "stream: default, GPU", count="HALF")),
+    "plain copies": _native(_loop("memcpy: 1 MB, to: gpu0, stream: s$i", "stream: s$i, GPU")),
     "DAX, files of grandparents": partial(_dax, parents=_chain, source=lambda i, n: i - 2),
     "DAX, files from far back": partial(_dax, parents=_chain, source=lambda i, n: i // 2 - 1),
     "DAX, files across a barrier": partial(
@@ -219,4 +266,5 @@ FEATURES: dict[str, Callable[[int], Case]] = {
         f"StarPU, {kind}": partial(_trace, kind=kind)
         for kind in ("hints", "waits", "acquires", "groups")
     },
+    "StarPU, messages": _mpi_trace,
 }
