@@ -111,7 +111,8 @@ def _recording(source: Path) -> Path | None:
     from hetsim.formats.bundled import bundled
 
     path = source if is_file(source) else bundled("traces").get(str(source), source)
-    return path if path.name.casefold().endswith((".rec", ".rec.gz")) else None
+    name = path.name.casefold().removesuffix(".gz")
+    return path if name.endswith((".rec", "rec.tasks.csv")) else None
 
 
 def _profile(source: Path) -> Path | None:

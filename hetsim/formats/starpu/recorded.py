@@ -10,11 +10,9 @@ import numpy as np
 
 from hetsim.core.cluster import rank_name
 from hetsim.core.network import Network
-from hetsim.core.platform import Route
 from hetsim.core.program import Action, Datum, Directive, Policy
 from hetsim.core.timeline import (
     Allocations,
-    Cause,
     Copies,
     Floats,
     Ints,
@@ -24,11 +22,12 @@ from hetsim.core.timeline import (
     Timeline,
     WorkerInfo,
 )
-from hetsim.formats.starpu.jobs import Message
+from hetsim.formats.starpu.recorded_messages import with_messages
 from hetsim.formats.starpu.recording import KernelKey, Recording, kernel_key
 from hetsim.formats.starpu.trace import read_recording
 
 _WorkerId = tuple[int, int]  # a rank, and StarPU's id for a worker there
+_ClassKey = tuple[int, KernelKey]  # A task can run only on its own rank.
 
 
 def recorded_timeline(path: Path) -> Timeline:
@@ -46,23 +45,24 @@ def timeline_of(recording: Recording) -> Timeline:
     steps = _steps(recording, worker_numbers, class_numbers)
     makespan = float(steps.end[steps.action == Action.TASK].max())
     data = tuple(_at_home(datum, nodes) for datum in recording.graph.data)
-    copies = _messages(recording)
-    return Timeline(
+    ints, floats = _ints([]), _floats([])
+    timeline = Timeline(
         scheduler="recorded",
         nodes=nodes,
         workers=workers,
-        network=_network(copies),
+        network=Network({}, {}),
         data=data,
         regions=(),
         classes=classes,
         steps=steps,
-        copies=copies,
-        allocations=Allocations(_floats([]), _ints([]), _ints([]), _ints([])),
+        copies=Copies(ints, ints, ints, ints, ints, ints, floats, floats, floats, floats, ints),
+        allocations=Allocations(floats, ints, ints, ints),
         resizes=(),
         makespan=makespan,
         completion=makespan,
         exact_durations=False,
     )
+    return with_messages(timeline, recording)
 
 
 def _at_home(datum: Datum, nodes: tuple[NodeInfo, ...]) -> Datum:
@@ -98,61 +98,31 @@ def _machine(
     return nodes, tuple(workers), {worker: number for number, worker in enumerate(ids)}
 
 
-def _messages(recording: Recording) -> Copies:
-    """A message lasts from when its value was ready until it had arrived."""
-    readers: dict[Message, int] = {}
-    for step, job, _ in sorted(recording.runs(), key=lambda each: each[2].start):
-        for message in job.received.values():
-            readers.setdefault(message, step)
-    messages = sorted(readers, key=lambda message: message.arrived)
-    data = [recording.sent[message] for message in messages]
-    end = np.maximum(_floats(message.arrived for message in messages) - recording.origin, 0.0)
-    start = np.clip(_floats(message.sent for message in messages) - recording.origin, 0.0, end)
-    return Copies(
-        datum=_ints(data),
-        source=_ints(message.rank for message in messages),
-        destination=_ints(message.target[0] for message in messages),
-        size=_ints(recording.graph.data[datum].size for datum in data),
-        cause=_ints([Cause.PREFETCH] * len(messages)),
-        step=_ints(readers[message] for message in messages),
-        requested=start,
-        start=start,
-        end=end,
-        staging=np.zeros(len(messages)),
-        pieces=_ints([1] * len(messages)),
-    )
-
-
-def _network(messages: Copies) -> Network:
-    """A trace says nothing of the links, so each pair of ranks gets one with no limit."""
-    pairs = dict.fromkeys(zip(messages.source.tolist(), messages.destination.tolist(), strict=True))
-    names = {pair: " -> ".join(map(rank_name, pair)) for pair in pairs}
-    routes = {pair: Route(resources=(name,)) for pair, name in names.items()}
-    return Network(dict.fromkeys(names.values(), math.inf), routes)
-
-
 def _classes(
     recording: Recording, nodes: tuple[NodeInfo, ...]
-) -> tuple[tuple[TaskClass, ...], dict[KernelKey, int]]:
+) -> tuple[tuple[TaskClass, ...], dict[_ClassKey, int]]:
     kernels = {
-        kernel_key(run): task.kernel
-        for (_, _, run), task in zip(recording.runs(), recording.graph.tasks(), strict=True)
+        (job.rank, kernel_key(run)): task.kernel
+        for (_, job, run), task in zip(recording.runs(), recording.graph.tasks(), strict=True)
     }
     classes = tuple(
         TaskClass(
             kernel.codelet,
             kernel.flops,
-            tuple(kernel.recorded_time.get(node.kind, math.inf) for node in nodes),
+            tuple(
+                kernel.recorded_time.get(node.kind, math.inf) if node.rank == rank else math.inf
+                for node in nodes
+            ),
             ("recorded",) * len(nodes),
             ("",) * len(nodes),
         )
-        for kernel in kernels.values()
+        for (rank, _), kernel in kernels.items()
     )
     return classes, {key: number for number, key in enumerate(kernels)}
 
 
 def _steps(
-    recording: Recording, worker_numbers: dict[_WorkerId, int], class_numbers: dict[KernelKey, int]
+    recording: Recording, worker_numbers: dict[_WorkerId, int], class_numbers: dict[_ClassKey, int]
 ) -> Steps:
     steps = recording.graph.steps
     waits_for, origin = recording.predecessors, recording.origin
@@ -163,7 +133,7 @@ def _steps(
     for step, job, run in recording.runs():
         start[step], end[step] = run.start - origin, run.end - origin
         worker[step] = worker_numbers[job.rank, run.worker]
-        task_class[step] = class_numbers[kernel_key(run)]
+        task_class[step] = class_numbers[job.rank, kernel_key(run)]
     return Steps(
         action=_ints(s.action if isinstance(s, Directive) else Action.TASK for s in steps),
         name=[step.name for step in steps],
