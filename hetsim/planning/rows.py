@@ -16,10 +16,6 @@ from hetsim.planning.variables import Variable
 
 NO_SOURCE: Final = -1  # the index in the graph of a step that the graph does not list
 
-# When two successive groups of accesses to a datum are both larger than this, a SYNC step joins
-# the first, so that the edges grow as the sum of their sizes and not as the product.
-_LARGEST_UNJOINED: Final = 64
-
 
 class Rows:
     """A step of the graph is a `source`. It becomes one step of the program, or several.
@@ -124,8 +120,7 @@ class Rows:
             self.end()
 
     def join_if_wide(self, history: AccessHistory, mode: int) -> None:
-        is_wide = len(history.current) > _LARGEST_UNJOINED < len(history.previous)
-        if is_wide and history.joins(mode):
+        if history.needs_join(mode):
             self.begin(int(Action.SYNC), NO_SOURCE, True)
             self.end_operands()
             for step in history.previous:
