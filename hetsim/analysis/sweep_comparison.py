@@ -107,8 +107,10 @@ def conclusion(result: SweepResult) -> list[str]:
     cases = _cases(result)
     if len(best) == 1:
         mean = f", as a geometric mean over {cases}" if cases else ""
+        # Beside a deadline, the fastest is not what the reader is looking for.
+        word = "Fastest" if sweep_trade_offs.answer(result) else "Best"
         sentences = [
-            f"Best: {result.settings(best[0].positions)}, at {time_and_range(best[0])}{mean}."
+            f"{word}: {result.settings(best[0].positions)}, at {time_and_range(best[0])}{mean}."
         ]
     else:
         sentences = _joint_best(result, f", as geometric means over {cases}" if cases else "")
@@ -118,7 +120,7 @@ def conclusion(result: SweepResult) -> list[str]:
     sentences += [_under_conditions(result, n) for n in result.varied(Role.CONDITION)]
     if scaled := scaling(result):
         sentences.append(scaled.sentence())
-    return sentences + sweep_trade_offs.sentences(result)
+    return [*sweep_trade_offs.answer(result), *sentences, *sweep_trade_offs.sentences(result)]
 
 
 def _cases(result: SweepResult) -> str:

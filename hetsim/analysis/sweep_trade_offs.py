@@ -82,11 +82,15 @@ def summary(result: SweepResult) -> dict[str, Any]:
 
 
 def sentences(result: SweepResult) -> list[str]:
+    return [_the_least(result, each) for each in trade_offs(result) if len(each.offers) > 1]
+
+
+def answer(result: SweepResult) -> list[str]:
+    """The sentence about the deadline, if one was given and the sweep can say."""
     found = trade_offs(result)
-    said = [_the_least(result, each) for each in found if len(each.offers) > 1]
-    if found and result.deadline is not None:
-        said.append(_by_the_deadline(result, found[0], result.deadline))
-    return said
+    if not found or result.deadline is None:
+        return []
+    return [_by_the_deadline(result, found[0], result.deadline)]
 
 
 def _the_least(result: SweepResult, trade_off: TradeOff) -> str:

@@ -64,7 +64,9 @@ def test_the_front_is_what_no_other_beats():
 
 def test_a_deadline_goes_by_cost_before_energy():
     result = with_figures(sweep_of([], [1, 2, 4], "abc", deadline=3), energy_j=[500, 800, 400])
-    assert conclusion(result)[-2:] == [
+    first, fastest, *_, last = conclusion(result)
+    assert fastest == "Fastest: scheduler = a, at 1 s."
+    assert [last, first] == [
         "The least energy is 400 J, with scheduler = c: 20.0% less than the fastest, "
         "in 4 times the time.",
         "Within the deadline of 3 s, the least energy is 500 J, with scheduler = a, at 1 s.",
@@ -78,7 +80,7 @@ def test_a_deadline_goes_by_cost_before_energy():
     }
     late = replace(priced, deadline=0.5)
     assert sweep_trade_offs.summary(late)["cheapest"] is None
-    assert conclusion(late)[-1].startswith("No configuration meets the deadline of 500 ms")
+    assert conclusion(late)[0].startswith("No configuration meets the deadline of 500 ms")
 
 
 def test_what_could_mislead_about_a_deadline_is_said():

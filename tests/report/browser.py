@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from plotly.offline import get_plotlyjs
 
 FLAGS = (
     "--disable-gpu",
@@ -15,6 +16,7 @@ FLAGS = (
     "--disable-sync",
     "--disable-features=SpareRendererForSitePerProcess,WebUIOmniboxPopup,WebUIOmniboxAimPopup",
 )
+HEIGHT = 700
 
 # Pairs of texts in one chart that overlap, and whatever sticks out of its chart or its table.
 _LAYOUT_FAULTS = """() => {
@@ -55,13 +57,28 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
+def _share_plotly(path):
+    """Moves Plotly out of a page, into a file beside the tests' folders. Returns its address.
+
+    Chromium keeps a compiled script by its address, so a page then loads in a third of the time.
+    """
+    script, plotly = path.parent.with_name("plotly.js"), get_plotlyjs()
+    if not script.exists():
+        script.write_text(plotly, encoding="utf-8")
+    tag = f'<script src="{script.as_uri()}"></script>'
+    html = path.read_text(encoding="utf-8").replace(f"<script>{plotly}</script>", tag)
+    path.write_text(html.replace("script-src '", "script-src file: '", 1), encoding="utf-8")
+    return script.as_uri()
+
+
 @contextmanager
-def opened(page, path, width=1400, color_scheme="light"):
+def opened(page, path, width=1400, color_scheme="light", as_written=False):
     """Shows this file in the tab, unless it shows there already."""
     complaints = []
+    allowed = (path.as_uri(), "data:", "blob:", *([] if as_written else [_share_plotly(path)]))
 
     def on_request(request):
-        if not request.url.startswith((path.as_uri(), "data:", "blob:")):
+        if not request.url.startswith(allowed):
             complaints.append(f"request for {request.url}")
 
     listeners = {
@@ -76,7 +93,7 @@ def opened(page, path, width=1400, color_scheme="light"):
         is_new = not page.url.startswith(path.as_uri())
         if is_new:  # The last page would otherwise be redrawn at the new width.
             page.evaluate("document.body.hidden = true")
-        page.set_viewport_size({"width": width, "height": 1000})
+        page.set_viewport_size({"width": width, "height": HEIGHT})
         page.emulate_media(media="null", color_scheme=color_scheme)
         if is_new:
             page.goto(path.as_uri())

@@ -9,7 +9,8 @@ import numpy as np
 from hetsim.analysis.sweep import Dimension, Outcome, Role, SweepResult
 from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
-from hetsim.core.platform import Gpu, Host, Link, Platform
+from hetsim.core.platform import Fabric, Gpu, Host, Link, Platform
+from hetsim.core.power import Power
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.study.run import run_scenario
 
@@ -71,6 +72,24 @@ def round_trip():
     return run_scenario(Scenario(platform=machine(cpus=1, gpus=1), graph=graph), what_if=True)
 
 
+def relay_race():
+    """Three nodes of two workers pass 100 MB along, at 10 GB/s. The last task holds two cores.
+
+    In ms: start 0-10 on node0, a copy 10-20, carry 20-30 on node1, a copy 30-40, and finish 40-50
+    on node2. Meanwhile node0 sends 50 MB to node2, from 0 to 5, for an aside 5-8.
+    """
+    graph = TaskGraph("relay")
+    for name, size in (("a", "100 MB"), ("b", "100 MB"), ("c", "50 MB")):
+        graph.add_data(name, size, temporary=True)
+    time = {"cpu": "10 ms"}
+    graph.add_task("start", writes=["a"], time=time, device="node0/host")
+    graph.add_task("aside", reads=["c"], time={"cpu": "3 ms"}, device="node2/host")
+    graph.add_task("carry", reads=["a"], writes=["b"], time=time, device="node1/host")
+    graph.add_task("finish", reads=["b"], time=time, device="node2/host", cores=2)
+    cluster = replace(machine(cpus=2, gpus=0), nodes=3, network=Fabric(bandwidth=1e10))
+    return run_scenario(Scenario(platform=cluster, graph=graph))
+
+
 def random_result(tasks, cpus, gpus, codelets=3, seed=0, what_if=False):
     rng = random.Random(seed)
     graph = TaskGraph()
@@ -86,10 +105,14 @@ def random_result(tasks, cpus, gpus, codelets=3, seed=0, what_if=False):
 
 def marked_up_platform():
     rows = tuple(Measurement(size=10**n, mean=1e-6 * n, shape=BOLD, dtype=BOLD) for n in (3, 4, 5))
+    power = Power(idle=10, busy=100)
     return Platform(
         name=MARKUP,
-        hosts=(Host(name="=1+1", kind="<i>k</i>", memory=0, workers=1, source=MARKUP),),
-        gpus=(Gpu(name=BOLD, kind=MARKUP, memory=2**30),),
+        price_per_hour=3.6,
+        hosts=(
+            Host(name="=1+1", kind="<i>k</i>", memory=0, workers=1, source=MARKUP, power=power),
+        ),
+        gpus=(Gpu(name=BOLD, kind=MARKUP, memory=2**30, power=power),),
         links=(Link(start="=1+1", end=BOLD, bandwidth=1e10, source=MARKUP),),
         models=ModelSet(Model(codelet=BOLD, device=d, history=rows) for d in ("cpu", BOLD)),
     )

@@ -7,25 +7,32 @@ from xml.etree import ElementTree
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
+from hetsim.analysis.sweep import NODES
 from hetsim.analysis.validation import Comparison, Validation
 from hetsim.report.calibration.page import write_calibration_page
 from hetsim.report.run.page import write_report
 from hetsim.report.sweep.page import write_sweep_page
 from hetsim.report.validation.page import write_validation_page
 from hetsim.study.comparison import side_by_side
-from tests.report.browser import assert_no_markup, layout_faults, opened, settle, swipe
+from tests.profile_files import Recording, run_of
+from tests.report.browser import HEIGHT, assert_no_markup, layout_faults, opened, settle, swipe
 from tests.report.cases import (
     FAILED,
     MARKUP,
     dimension,
     marked_up_platform,
     marked_up_result,
+    relay_race,
     sweep_of,
+    with_figures,
 )
 
 
 def _run(path):
-    write_report(marked_up_result(schedulers=2, what_if=True), path)
+    """It has what-ifs, energy, a cost and an expected range."""
+    result = marked_up_result(schedulers=2, what_if=True)
+    runs = tuple(replace(run, estimate=(0.025, 0.05)) for run in result.runs)
+    write_report(replace(result, runs=runs), path)
 
 
 def _comparison(path):
@@ -33,9 +40,23 @@ def _comparison(path):
     write_report(side_by_side(results, [MARKUP, "after"]), path)
 
 
+def _cluster(path):
+    write_report(replace(relay_race(), name=MARKUP), path)
+
+
+def _profile(path):
+    recording = Recording()
+    recording.copy(0, 10, 400, 10**6, pinned=False, returns=400)
+    recording.kernel(410, 420, 900, name=MARKUP)
+    recording.kernel(420, 900, 950, name="void " + "long_" * 30 + "<float>(int)", stream=8)
+    recording.range(MARKUP, 0, 430)
+    write_report(replace(run_of(recording.pytorch(path.with_suffix(".json"))), name=MARKUP), path)
+
+
 def _sweep(path):
-    axes = [dimension(MARKUP, [MARKUP, "x"]), dimension("use.gpus", [1, 2, 3])]
-    write_sweep_page(replace(sweep_of(axes, [*range(1, 12), FAILED]), name=MARKUP), path)
+    axes = [dimension(MARKUP, [MARKUP, "x"]), dimension(NODES, [1, 2, 3])]
+    result = replace(sweep_of(axes, [*range(1, 12), FAILED]), name=MARKUP, deadline=4)
+    write_sweep_page(with_figures(result, energy_j=[90, 50, 60, 30, *range(40, 48)]), path)
 
 
 def _calibration(path):
@@ -48,7 +69,9 @@ def _validation(path):
     write_validation_page(Validation(MARKUP, tuple(comparisons), inputs={"seed": "0"}), path)
 
 
-@pytest.mark.parametrize("write", [_run, _comparison, _sweep, _calibration, _validation])
+@pytest.mark.parametrize(
+    "write", [_run, _comparison, _cluster, _profile, _sweep, _calibration, _validation]
+)
 def test_on_a_phone_in_the_dark_then_reloaded_and_printed(write, tab, tmp_path):
     write(tmp_path / "page.html")
     with opened(tab, tmp_path / "page.html", width=390, color_scheme="dark") as page:
@@ -61,7 +84,9 @@ def test_on_a_phone_in_the_dark_then_reloaded_and_printed(write, tab, tmp_path):
 
 
 def _violations(page):
-    return [found["id"] for found in Axe().run(page).response["violations"]]
+    """A chart is one image to a screen reader, and `_ink_and_paper` checks its contrast."""
+    found = Axe().run(page, context={"exclude": [".main-svg"]})
+    return [violation["id"] for violation in found.response["violations"]]
 
 
 def _lightness(colour):
@@ -122,15 +147,21 @@ def _check_reloading_wide_and_light(page):
         page.select_option(".choices select", label=other)
     elif other:
         choices.first.tap()
+    for gantt in page.locator(".gantt:visible").all()[:1]:
+        gantt.press("ArrowRight")
+        page.wait_for_selector(".selection:visible")
+    selected = page.locator(".selection:visible").all_text_contents()
+    page.emulate_media(color_scheme="light")
+    page.evaluate("window.Plotly.react = async () => {}")  # The reload draws them at this width.
+    page.set_viewport_size({"width": 1200, "height": HEIGHT})
     page.locator(".menu a").last.tap()
     settle(page)
-    page.emulate_media(color_scheme="light")
-    page.set_viewport_size({"width": 1200, "height": 800})
     page.reload()
     settle(page)
     chosen = page.locator(".choices [aria-pressed=true], .choices option:checked")
     assert chosen.all_text_contents() == ([other] if other else [])
-    assert page.locator("section").last.bounding_box()["y"] < 800
+    assert page.locator(".selection:visible").all_text_contents() == selected
+    assert page.locator("section").last.bounding_box()["y"] < HEIGHT
     assert layout_faults(page) == []
 
 

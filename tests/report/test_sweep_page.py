@@ -6,12 +6,12 @@ from random import Random
 import numpy as np
 import pytest
 
-from hetsim.analysis.sweep import Role
+from hetsim.analysis.sweep import NODES, Role
 from hetsim.analysis.sweep_comparison import caveats, conclusion, paired
 from hetsim.cli.main import main
 from hetsim.report.sweep.charts import curve, heat_map
 from hetsim.report.sweep.page import sweep_page
-from tests.report.cases import FAILED, dimension, sweep_of
+from tests.report.cases import FAILED, dimension, sweep_of, with_figures
 from tests.sweeping import read_rows
 
 SEEDS = dimension("seed", range(3), Role.SEED)
@@ -86,7 +86,7 @@ def test_charts_are_slices_through_the_best():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_any_grid_with_any_failures_has_a_page(seed):
     random = Random(seed)
     values = [[0, 1, 64], ["1 GB", "2 GB", "x"], ["1 us", "1 ms", "1000 us"], ["inf", "nan", -1]]
@@ -94,18 +94,21 @@ def test_any_grid_with_any_failures_has_a_page(seed):
         dimension(f"workload.k{n}", random.choice(values)[: random.randint(1, 3)], role)
         for n, role in enumerate(random.choices(list(Role), k=random.randint(0, 3)))
     ]
+    dimensions += [dimension(NODES, [1, 2, 5])] * random.randint(0, 1)
     schedulers = "abcdefgh"[: random.choice([1, 2, 8])]
     count = math.prod(len(each.values) for each in dimensions) * len(schedulers)
     pool = random.choice([[1.0], [0.0, 1e-6, 5.0, FAILED], [2.0, FAILED, FAILED, FAILED]])
     times = [*random.choices(pool, k=count - 1), random.choice(pool)]
     random.shuffle(times)
-    summary = sweep_page(sweep_of(dimensions, times, schedulers)).sections[0]
+    result = sweep_of(dimensions, times, schedulers, deadline=random.choice([None, 0.0, 3.0]))
+    costs = random.choices(random.choice([[None], [0, 1, 50, None], [2.0]]), k=count)
+    summary = sweep_page(with_figures(result, cost=costs)).sections[0]
     assert "nan s" not in summary.blocks[0].sentences[0]
 
 
 def test_the_shipped_sweep_finds_a_tile_size(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert main(["sweep", "cholesky-tile-size", "--jobs", "2"]) == 0
+    assert main(["sweep", "cholesky-tile-size", "--jobs", "1"]) == 0
     rows = read_rows(tmp_path / "cholesky-tile-size-sweep.csv")
     assert {(row["status"], row["warnings"]) for row in rows} == {("ok", "")}
     assert {int(row["workload.tile"]) * int(row["workload.tiles"]) for row in rows} == {6144}

@@ -12,8 +12,16 @@ from hetsim.report.page import render_page, write_page
 from hetsim.report.run.page import write_report
 from hetsim.report.timeline.packing import pack
 from hetsim.study.run import run_scenario
-from tests.report.browser import assert_no_markup, layout_faults, opened, settle, swipe
-from tests.report.cases import BOLD, MARKUP, machine, marked_up_result, random_result, round_trip
+from tests.report.browser import HEIGHT, assert_no_markup, layout_faults, opened, settle, swipe
+from tests.report.cases import (
+    BOLD,
+    MARKUP,
+    machine,
+    marked_up_result,
+    random_result,
+    relay_race,
+    round_trip,
+)
 
 
 class Gantt:
@@ -54,6 +62,25 @@ class Gantt:
     def bars(self):
         count = "c => c.data.filter(t => t.fill).reduce((n, t) => n + t.x.length / 6, 0)"
         return self.chart.evaluate(count)
+
+    def lanes(self):
+        return self.chart.locator(".ytick").all_text_contents()
+
+    def load(self, lane, time):
+        """How much of a row's height is filled, in the picture that the chart shows."""
+        measure = """async (chart, [x, y]) => {
+          const drawn = chart.querySelector("image"), box = drawn.getBoundingClientRect();
+          const image = Object.assign(new Image(), {src: drawn.href.baseVal});
+          await image.decode();
+          const canvas = new OffscreenCanvas(image.width, image.height).getContext("2d");
+          canvas.drawImage(image, 0, 0);
+          const across = (x - box.x) / box.width * image.width;
+          const column = canvas.getImageData(across, 0, 1, image.height);
+          const alphas = [...column.data].filter((_, n) => n % 4 === 3);
+          const middle = Math.round((y - box.y) / box.height * image.height);
+          const row = alphas.slice(alphas.lastIndexOf(0, middle) + 1, alphas.indexOf(0, middle));
+          return row.filter((alpha) => alpha === 255).length / row.length; }"""
+        return self.chart.evaluate(measure, self.point(lane, time))
 
     def is_aggregated(self):
         return self.chart.locator("image").count() > 0
@@ -173,34 +200,50 @@ def test_the_address_keeps_the_zoom_and_the_selection(page):
     assert (_selected(page), gantt.range()) == ([], pytest.approx([0, 45], abs=0.3))
 
 
-def test_choosing_a_scheduler_changes_every_section(tab, tmp_path):
-    result = random_result(tasks=60, cpus=3, gpus=1)
+def test_choosing_a_scheduler_among_64_workers_and_100_codelets(tab, tmp_path):
+    result = random_result(tasks=200, cpus=56, gpus=8, codelets=100)
     other = next(run for run in result.runs if run is not result.best)
     write_report(result, tmp_path / "report.html")
-    with opened(tab, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html", width=390) as page:
+        assert "other codelets" in page.inner_text(".toolbar")
         assert page.locator(".gantt.js-plotly-plot").count() == 2
         assert page.inner_text(".chosen summary h3") == result.best.scheduler
+        assert layout_faults(page) == []
         page.click(f".choices button:text-is('{other.scheduler}')")
+        page.set_viewport_size({"width": 1400, "height": HEIGHT})
         settle(page)
+        assert layout_faults(page) == []
         assert page.inner_text(".chosen summary h3") == other.scheduler
         assert page.locator(".chosen .chart.js-plotly-plot").count() >= 3
         assert f"under {other.scheduler}" in page.inner_text("#profile")
         assert f"under {result.best.scheduler}" not in page.inner_text("#profile")
         page.uncheck("input.series")
         assert not page.locator(".chosen .panels").is_visible()
-        page.check("input.series")
-
-
-def test_nothing_overlaps_with_64_workers_and_100_codelets(tab, tmp_path):
-    write_report(random_result(tasks=500, cpus=56, gpus=8, codelets=100), tmp_path / "report.html")
-    with opened(tab, tmp_path / "report.html") as page:
-        assert "other codelets" in page.inner_text(".toolbar")
-        for width in (1400, 390):
-            page.set_viewport_size({"width": width, "height": 1000})
-            settle(page)
-            assert layout_faults(page) == []
         page.evaluate("document.querySelector('.ytick text').textContent = 'wide '.repeat(60)")
         assert layout_faults(page), "the check must notice a planted fault"
+
+
+def test_a_cluster_folds_by_node(tab, tmp_path):
+    write_report(relay_race(), tmp_path / "report.html")
+    with opened(tab, tmp_path / "report.html") as page:
+        gantt = Gantt(page)
+        assert gantt.hover("node1/cpu0", 25).startswith("carry")
+        assert "Workers\nnode2/cpu0, node2/cpu1" in gantt.hover("node2/cpu1", 45)
+        page.select_option("select.nodes", "none")
+        settle(page)
+        assert (gantt.lanes(), gantt.bars()) == (["node0 CPUs", "node1 CPUs", "node2 CPUs"], 0)
+        # One of node1's two workers is busy from 20 to 30 ms.
+        assert gantt.load("node2 CPUs", 45) == 1
+        assert [gantt.load("node1 CPUs", time) for time in (15, 25)] == pytest.approx(
+            [0, 0.5], abs=0.05
+        )
+        page.mouse.click(*gantt.point("node1 CPUs", 25))
+        page.wait_for_function("() => location.hash.includes('unfolded=node1')")
+        assert gantt.lanes()[:3] == ["node0 CPUs", "node1/cpu0", "node1/cpu1"]
+        # Following a link to a task in a folded node unfolds that one.
+        gantt.click("node1/cpu0", 25).get_by_role("button", name="start").click()
+        assert _selected(page) == ["start#0"]
+        assert {"node0/cpu0", "node1 CPUs"} <= set(gantt.lanes())
 
 
 def _chain(count):
@@ -259,9 +302,9 @@ def test_runs_of_one_task_or_of_no_time_share_an_axis(tab, tmp_path):
         assert dict(page.evaluate(read, packed)) == columns
 
 
-def test_names_stay_text_under_the_pointer(tab, tmp_path):
+def test_a_page_needs_no_other_file_and_names_stay_text_under_the_pointer(tab, tmp_path):
     write_report(marked_up_result(), tmp_path / "report.html")
-    with opened(tab, tmp_path / "report.html") as page:
+    with opened(tab, tmp_path / "report.html", as_written=True) as page:
         assert BOLD in page.inner_text(".toolbar")
         comparison = page.locator("#summary .chart")
         comparison.evaluate("chart => Plotly.Fx.hover(chart, [{curveNumber: 0, pointNumber: 0}])")

@@ -131,6 +131,7 @@ class ChartView {
     const { axis } = this;
     const layout = structuredClone(this.figure.layout);
     Object.assign(layout, { width, height: layout.height + this.#legendGrowth });
+    layout.margin.t += this.#legendGrowth;
     layout.legend.maxheight = 1000;
     if (width < NARROW && layout.meta?.narrowRows) {
       const room = axis ? axis.margins(this.element).l - 6 : Infinity;
@@ -138,7 +139,7 @@ class ChartView {
     }
     if (axis) {
       Object.assign(layout.xaxis, axis.settings(this.element));
-      Object.assign(layout.margin, axis.margins(this.element), { t: layout.margin.t + this.#legendGrowth });
+      Object.assign(layout.margin, axis.margins(this.element));
     }
     return layout;
   }

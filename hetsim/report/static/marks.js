@@ -2,6 +2,7 @@
 
 const INK = "#1f2933";
 const MUTED = "#5f6b7a";
+const PAPER = "#ffffff";
 const LABEL_HEIGHT = 14; // pixels
 
 /** Thin lanes are named every so often. */
@@ -59,6 +60,7 @@ function boundMarks(track, axis, width, margin) {
       yanchor: "bottom",
       yshift: rise(mark.row),
       borderpad: 0,
+      bgcolor: PAPER,
       showarrow: false,
       font: { size: 11, color: colour(mark) },
     })),

@@ -1,12 +1,14 @@
 """The part of a sweep's report that shows what more nodes bring."""
 
+import math
+
 from hetsim.analysis.sweep import NODES, Role, SweepResult
 from hetsim.analysis.sweep_comparison import time_and_range
 from hetsim.analysis.sweep_scaling import Scaling
 from hetsim.report.blocks import Chart, Columns, Section, Table
 from hetsim.report.names import labels
 from hetsim.report.style import MUTED, Spec, axis, colours_by_rank, figure
-from hetsim.report.sweep.charts import axis_title, round_numbers, scheduler_look
+from hetsim.report.sweep.charts import axis_title, scheduler_look
 
 _IDEAL = {"color": MUTED, "width": 1, "dash": "dash"}
 
@@ -45,7 +47,8 @@ def _speed_up_chart(result: SweepResult, scaling: Scaling) -> Chart:
     gains = {name: [s.speed_up for s in own] for name, own in scaling.by_scheduler.items()}
     most = scaling.best[-1].nodes / scaling.best[0].nodes
     every = [most, *(gain for own in gains.values() for gain in own)]
-    yaxis = axis(type="log", tickvals=round_numbers(min(every), max(every)), ticksuffix="×")
+    powers = range(math.floor(math.log2(min(every))), math.ceil(math.log2(max(every))) + 1)
+    yaxis = axis(type="log", tickvals=[2.0**power for power in powers], ticksuffix="×")
     return Chart(
         _curves(result, scaling, gains, (1, most), yaxis | {"hoverformat": ".3~r"}), "Speed-up"
     )

@@ -18,7 +18,7 @@ _MOST_IDLE_LINKS = 8  # with more link directions than this, those that carried 
 STATE_COLOURS = {
     "host code": "#7c6f9b",
     "launching": "#c9a0dc",
-    "waiting": "#d5d9de",
+    "waiting": "#8896a859",
     "memset": OTHER,
 }
 
