@@ -157,7 +157,9 @@ class Comparison:
         tables = [TextTable("Changes", ["scheduler", *self.labels, "change"], rows)]
         if rows := self._expenses():
             tables.append(
-                TextTable("Energy and cost", ["scheduler", "", *self.labels, "change"], rows, 2)
+                TextTable(
+                    "Energy and cost", ["scheduler", "figure", *self.labels, "change"], rows, 2
+                )
             )
         if self.differences:
             rows = [[d.key, _shown(d.before), _shown(d.after)] for d in self.differences]
@@ -223,7 +225,10 @@ def _codelets(run: Run) -> dict[str, _Amount]:
             name = row.codelet + row.event.removeprefix("kernel")
             count, seconds = found.get(name, (0, 0.0))
             found[name] = count + row.count, seconds + row.total
-    return {name: _Amount(seconds, f"{count:,} tasks") for name, (count, seconds) in found.items()}
+    return {
+        name: _Amount(seconds, f"{count:,} task{'s' * (count != 1)}")
+        for name, (count, seconds) in found.items()
+    }
 
 
 def _links(run: Run) -> dict[str, _Amount]:
