@@ -19,7 +19,8 @@ HOT_MODULES = {
     "planning": "plan variables rows task_classes owners program_builder",
     "runtime": "machine log tasks task_queue scheduler commute dispatcher teams worker streams "
     "decisions",
-    "runtime/data": "replicas channels memory coherence prefetch copy_engine directives manager",
+    "runtime/data": "replicas channels memory coherence prefetch copy_engine directives "
+    "messages receive_buffers manager",
     "simulation": "clock contention sharing wide_fabric shared_gpu streams machine",
     "schedulers": "eager stealing dmda",
     "analysis": "longest_path",

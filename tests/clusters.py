@@ -6,7 +6,17 @@ from random import Random
 from hetsim.core.cluster import assembled
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Fabric, Use
-from hetsim.core.program import COMMUTE, READ, READ_WRITE, WRITE, Action, Datum, Directive, Kernel, Task
+from hetsim.core.program import (
+    COMMUTE,
+    READ,
+    READ_WRITE,
+    WRITE,
+    Action,
+    Datum,
+    Directive,
+    Kernel,
+    Task,
+)
 from hetsim.core.scenario import Scenario
 from tests.generators import random_graph, random_platform, random_runtime
 from tests.small_cases import MB, MS, machine
@@ -14,7 +24,9 @@ from tests.small_cases import MB, MS, machine
 
 def cluster(nodes, node=None, bandwidth=1e9, **network):
     """By default a node has one CPU worker, and its link moves 1 MB in 1 ms."""
-    return replace(node or machine(1, 0), nodes=nodes, network=Fabric(bandwidth=bandwidth, **network))
+    return replace(
+        node or machine(1, 0), nodes=nodes, network=Fabric(bandwidth=bandwidth, **network)
+    )
 
 
 def owned_graph(data, *tasks):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.area_bound import area_bound
+from hetsim.analysis.cluster_bounds import busiest_rank_bound, network_bound
 from hetsim.analysis.columns import (
     class_seconds,
     class_widths,
@@ -55,17 +56,14 @@ def lower_bounds(timeline: Timeline) -> Bounds:
         used = np.where(steps.duration > 0, steps.share * steps.duration, observed)
         seconds = np.minimum(seconds, _observed_means(timeline, used))
         durations[tasks] = np.where(steps.duration > 0, steps.duration, durations)[tasks]
-    found = (
-        longest_path(
-            durations, steps.predecessor_offsets, steps.predecessors, steps.action == Action.WAIT
-        ),
-        area_bound(
-            seconds * class_widths(timeline),
-            np.bincount(classes, minlength=len(seconds)),
-            workers_per_node(timeline),
-        ),
-        transfer_bound(timeline, np.isfinite(seconds)),
-    )
+    waits, work = steps.action == Action.WAIT, seconds * class_widths(timeline)
+    path = longest_path(durations, steps.predecessor_offsets, steps.predecessors, waits)
+    if timeline.has_owners:
+        found = (path, busiest_rank_bound(timeline, work), network_bound(timeline))
+    else:
+        counts = np.bincount(classes, minlength=len(seconds))
+        area = area_bound(work, counts, workers_per_node(timeline))
+        found = (path, area, transfer_bound(timeline, np.isfinite(seconds)))
     makespan = float(timeline.makespan)
     return Bounds(*(makespan if 0 < b - makespan <= _ROUNDING * b else b for b in found))
 

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from hetsim.analysis.cluster_checker import cluster_violations
 from hetsim.analysis.provenance import Access, Provenance, accesses_by_datum, turn_of
 from hetsim.analysis.stream_checker import stream_violations
 from hetsim.analysis.worker_checker import overlaps, wrong_widths
@@ -22,7 +23,7 @@ _STAGES = ("submitted", "ready", "taken", "fetched", "start", "end", "released")
 
 @dataclass(frozen=True)
 class Violation:
-    kind: str  # times, program, dependency, overlap, width, stream, validity, capacity or bandwidth
+    kind: str  # as `check_schedule` lists them
     message: str
 
 
@@ -44,6 +45,7 @@ def check_schedule(
         ("overlap", overlaps(timeline, slack)),
         ("width", wrong_widths(timeline)),
         ("stream", stream_violations(timeline)),
+        ("cluster", cluster_violations(timeline)),
         ("validity", provenance.faults(in_program_order=inferred)),
         ("capacity", _capacity(timeline)),
         ("bandwidth", _bandwidth(timeline, slack) if modelled_links else ()),
@@ -114,7 +116,9 @@ def _implied_dependencies(timeline: Timeline, slack: float) -> Iterator[str]:
         policy = timeline.data[datum].policy
         variables: dict[int, list[Access]] = defaultdict(list)
         for access in accesses:
-            variables[access.node if policy and policy.manual else 0].append(access)
+            # A rank's copy of a value is its own, so an owner need not wait for readers elsewhere.
+            rank = timeline.nodes[access.node].rank if timeline.has_owners else 0
+            variables[access.node if policy and policy.manual else rank].append(access)
         for uses in variables.values():
             last = -1  # of all the earlier turns, the step that ended last
             for _, members in groupby(uses, turn_of):

@@ -5,6 +5,7 @@ import numpy as np
 from hetsim.analysis.area_bound import area_bound
 from hetsim.analysis.columns import step_nodes, totals, workers_per_node
 from hetsim.analysis.transfers import between_ranks
+from hetsim.core.program import Action
 from hetsim.core.timeline import Floats, Timeline
 
 
@@ -24,10 +25,11 @@ def network_bound(timeline: Timeline) -> float:
     """The time that the network's busiest link needs for the values that tasks read."""
     steps, copies, network = timeline.steps, timeline.copies, timeline.network
     ranks, count = timeline.node_ranks, timeline.rank_count
-    sent = np.flatnonzero(between_ranks(timeline) & (copies.step >= 0))
-    reader = copies.step[sent]
-    # What a task sends back to an owner need not arrive within the makespan.
-    sent = sent[(steps.task_class[reader] >= 0) & (copies.end[sent] <= steps.start[reader])]
+    # What goes back to an owner, and is not read there, need not arrive within the makespan.
+    is_awaited = np.zeros(len(steps.action), dtype=bool)
+    by_task = np.repeat(steps.action == Action.TASK, np.diff(steps.predecessor_offsets))
+    is_awaited[steps.predecessors[by_task]] = True
+    sent = np.flatnonzero(between_ranks(timeline) & is_awaited[copies.step])
     pairs = ranks[copies.source[sent]] * np.int64(count) + ranks[copies.destination[sent]]
     sizes = totals(pairs, copies.size[sent])
     # Whichever memories a message joins, it crosses the links between the nodes' first hosts.

@@ -59,7 +59,8 @@ def _home_of(timeline: Timeline, datum: int) -> int:
 
 def _host_of(timeline: Timeline, datum: int) -> int:
     home = _home_of(timeline, datum)
-    return 0 if timeline.nodes[home].is_gpu else home
+    ranks = [node.rank for node in timeline.nodes]
+    return ranks.index(ranks[home]) if timeline.nodes[home].is_gpu else home
 
 
 class Provenance:

@@ -77,6 +77,12 @@ class RuntimeParameters:
         1, "count", "a demanded copy is issued while fewer than this are on its route", least=1
     )
     prefetches_in_flight: int = _parameter(1, "count", "the same for a prefetch", least=1)
+    sends_in_flight: int = _parameter(
+        10, "count", "where data have owners, the messages that a node sends at once", least=1
+    )
+    pinning_overhead: float = _parameter(
+        0.0, "time", "the workers of a node with GPUs, per MiB of buffers for what it receives"
+    )
     transfer_estimate_factor: float = _parameter(
         1.0, "factor", "schedulers multiply size / bandwidth by this"
     )
@@ -140,6 +146,7 @@ _STARPU_RULES = RuntimeParameters(
     copy_overhead=10e-6,
     poll_overhead=1e-6,
     allocation_overhead=175e-6,
+    pinning_overhead=650e-6,
 )
 
 PRESETS: Mapping[str, RuntimeParameters] = {

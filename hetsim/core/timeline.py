@@ -112,6 +112,7 @@ class Steps:
     share: Floats = _optional(1.0)
     duration: Floats = _optional(0.0)  # with speed-ups and noise; 0 for a step on no stream
     blocking: Ints = _optional(0)  # 1 where its thread submits nothing more until it has ended
+    rank: Ints = _optional(-1)
 
     def __post_init__(self) -> None:
         for column in fields(self):
@@ -176,6 +177,7 @@ class Timeline:
     streams: tuple[str, ...] = ()
     co_workers: CoWorkers = field(default_factory=CoWorkers)
     price_per_hour: float | None = None  # of the whole platform
+    has_owners: bool = False  # the program fixed each task's rank, and each rank had a scheduler
 
     @property
     def tasks(self) -> Ints:

@@ -24,7 +24,9 @@ def find_lifetimes(
     actions, all_data = np.asarray(program.action), np.asarray(program.operand_datum)
     offsets = np.asarray(program.operand_offsets)
     frees = [s for s in np.flatnonzero(actions == Action.FREE).tolist() if s not in program.moves]
-    is_tracked = is_temporary.copy()
+    is_hinted = np.zeros_like(is_temporary)
+    is_hinted[program.hinted_copies] = True
+    is_tracked = is_temporary | is_hinted
     is_tracked[all_data[offsets[frees]]] = True
     if not is_tracked.any():
         return Lifetimes()
@@ -33,7 +35,7 @@ def find_lifetimes(
     operands = operands[np.argsort(all_data[operands], kind="stable")]
     steps = np.searchsorted(offsets, operands, side="right") - 1
     modes = np.asarray(program.operand_mode)[operands]
-    is_use = (actions[steps] != Action.HINT) & (modes != SCRATCH)
+    is_use = ~np.isin(actions[steps], (Action.HINT, Action.ALLOCATE)) & (modes != SCRATCH)
     if not is_use.any():
         return Lifetimes()
     operands, steps, modes = operands[is_use], steps[is_use], modes[is_use]
@@ -51,7 +53,11 @@ def find_lifetimes(
 
     of_operand = np.full(len(all_data), -1, np.int32)
     of_operand[operands] = value
-    fates = np.where(is_free[last_uses], FREED, is_temporary[datum[last_uses]] * DROPPED)
+    fates = np.where(
+        is_free[last_uses] | is_hinted[datum[last_uses]],
+        FREED,
+        is_temporary[datum[last_uses]] * DROPPED,
+    )
     lifetimes = Lifetimes()
     lifetimes.value_of_operand = vec[i32](of_operand)
     lifetimes.uses = vec[i32](np.bincount(value).astype(np.int32))

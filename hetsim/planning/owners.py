@@ -54,6 +54,9 @@ class Owners:
         self._first_hosts = layout.first_hosts
         self._variables = variables
         self._rows = rows
+        # Only a rank with GPUs pins its buffers.
+        pins = layout.parameters.pinning_overhead > 0
+        self._pinning_ranks = {node.rank for node in layout.nodes if node.is_gpu and pins}
         ranks = [layout.nodes[home].rank for home in data.homes]
         self._data = vec[_Whereabouts](list(map(_Whereabouts, variables.all, ranks)))
 
@@ -96,7 +99,7 @@ class Owners:
         whereabouts, rows = self._data[datum], self._rows
         is_there = rank == whereabouts.writer or rank in whereabouts.receivers
         if whereabouts.has_value and not is_there:
-            submitting = rows.rank
+            submitting, is_first = rows.rank, rank not in whereabouts.on_ranks
             origin, target = self.local(datum, whereabouts.writer), self.local(datum, rank)
             if whereabouts.send < 0:
                 rows.rank = whereabouts.writer
@@ -108,6 +111,11 @@ class Owners:
                 whereabouts.send = rows.step
             rows.rank = rank
             rows.merge_if_reducing(target)
+            if is_first and rank in self._pinning_ranks:
+                self._begin(Action.ALLOCATE, target, priority)
+                rows.end_operands()
+                rows.access(target.history, WRITE)
+                rows.end()
             self._begin(Action.RECEIVE, origin, priority)
             rows.add_operand(target.index, WRITE)
             rows.end_operands()
@@ -117,6 +125,13 @@ class Owners:
             rows.end()
             whereabouts.receivers.add(rank)
             rows.rank = submitting
+
+    def end_reduction(self, datum: int) -> None:
+        """Merges it on the rank where it is under way, before any rank overwrites the datum."""
+        rows, whereabouts = self._rows, self._data[datum]
+        submitting, rows.rank = rows.rank, whereabouts.rank
+        rows.merge_if_reducing(whereabouts.original)
+        rows.rank = submitting
 
     def written(self, datum: int, rank: int, priority: int) -> None:
         """A value that was made on another rank goes back to the owner at once."""

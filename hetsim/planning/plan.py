@@ -110,6 +110,7 @@ class Program:
         self.destination = OptionalColumn("destination", 0)
         self.moves: dict[int, Move] = {}
         self.lifetimes = Lifetimes()
+        self.hinted_copies: list[int] = []  # the local copies that are freed after their last use
         self.is_distributed = False  # each rank has a submitter and a scheduler of its own
         # The data past the graph's own: for each, the datum that it copies, and its host.
         self.local_copies: list[tuple[int, int]] = []

@@ -57,6 +57,7 @@ def make_plan(scenario: Scenario, *, fastest_implementations: bool) -> Plan:
         parameters.synchronous,
         parameters.slab_size,
         parameters.drop_dead_temporaries,
+        parameters.pinning_overhead > 0,
     )
     has_copies = any(kind[0] >= Action.COPY for kind in graph.steps.directive_kinds)
     # On a cluster, tasks are confined to ranks, and are refused where no worker can run them.

@@ -41,6 +41,11 @@ from hetsim.planning.task_classes import TaskClasses
 from hetsim.planning.variables import Variable, Variables
 
 
+def _is_spare(variable: Variable) -> bool:
+    """An owner always gets its datum's value, so another rank need not keep its copy."""
+    return variable.is_local_copy and variable.declared.owner >= 0
+
+
 class _OpenRegion:
     def __init__(self, index: int, region: Region, last: int) -> None:
         self.index = index
@@ -146,6 +151,8 @@ class ProgramBuilder:
         for operand in range(first, end):
             if sources.operand_mode[operand] & (READ | REDUCE):
                 owners.bring(sources.operand_datum[operand], rank, priority)
+            elif sources.operand_mode[operand] == WRITE:
+                owners.end_reduction(sources.operand_datum[operand])
         self._add_task(source, rank)
         for operand in range(first, end):
             if sources.operand_mode[operand] & (WRITE | REDUCE):
@@ -286,7 +293,10 @@ class ProgramBuilder:
                 self._program.destination.set(rows.step, self._node(device))
         elif action is Action.HINT:
             for rows.rank, variables in self._by_rank(self._sources[source].data).items():
-                self._add_hint(source, variables)
+                spare = [variable for variable in variables if _is_spare(variable)]
+                self._program.hinted_copies += [variable.index for variable in spare]
+                if len(spare) < len(variables):
+                    self._add_hint(source, [v for v in variables if not _is_spare(v)])
         elif action is Action.ENTER:
             self._enter(source, region or Region(), -1)
         elif action is Action.EXIT:

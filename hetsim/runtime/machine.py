@@ -83,6 +83,7 @@ class Copy:
         self.cause = cause
         self.step = step  # the task or directive that it is made for, or -1
         self.pageable = False
+        self.is_message = False  # if true, it waits for no other copy between the same memories
         self.duration = -1.0  # if not negative, how long the bytes flow when they are alone
         self.requested = 0.0
         self.start = 0.0

@@ -45,6 +45,7 @@ def record(
         exact_durations=exact_durations,
         threads=tuple(plan.scenario.graph.threads),
         streams=tuple(plan.scenario.graph.streams),
+        has_owners=plan.program.is_distributed,
         co_workers=step_log.co_workers(),
         price_per_hour=plan.scenario.platform.total_price,
     )
@@ -82,6 +83,7 @@ def _steps(plan: Plan, step_log: log.StepLog) -> Steps:
         launch_time=details.launch_time.array(count),
         delay=details.delay.array(count),
         share=details.share.array(count),
+        rank=details.rank.array(count),
         duration=duration,
         blocking=np.asarray(program.flags) & SYNCHRONOUS,
     )

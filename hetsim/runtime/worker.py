@@ -19,8 +19,10 @@ _LAUNCH: Final = 1
 _NOTICE: Final = 2  # see whether the oldest kernel has ended
 _RETIRE: Final = 3
 _PUSH: Final = 4  # hand on the steps that have become ready
-_COPY: Final = 5
-_TAKE: Final = 6  # ask the scheduler for another task
+_ALLOCATE: Final = 5  # provide a buffer for a value from another rank, if one is wanted
+_ALLOCATED: Final = 6
+_COPY: Final = 7
+_TAKE: Final = 8  # ask the scheduler for another task
 
 
 class Job(Launch):
@@ -52,6 +54,7 @@ class WorkerThread(Releaser):
         teams.workers.append(worker)
         self._data = dispatcher.data
         self._engine = dispatcher.data.add_driver(self) if is_gpu else None
+        self._buffers = dispatcher.data.add_worker(self)
         self._always_blocks = not is_gpu or parameters.pipeline_depth == 0
         self._depth = 1 if self._always_blocks else parameters.pipeline_depth
         self._launch_overhead = (
@@ -85,10 +88,16 @@ class WorkerThread(Releaser):
             elif self.unpushed.first is not None:
                 cost = self.push_next()
             elif phase == _PUSH:
-                self._phase = _COPY
+                self._phase = _ALLOCATE if self._buffers.wanted else _COPY
                 cost = self._poll_overhead
             elif phase == _COPY:
                 cost = self._copy()
+            elif phase == _ALLOCATE:
+                self._phase = _ALLOCATED
+                cost = self._buffers.begin_turn(self)
+            elif phase == _ALLOCATED:
+                self._phase = _COPY
+                self._buffers.end_turn(self)
             else:
                 cost = self._take()
         return cost

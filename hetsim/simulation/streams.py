@@ -7,7 +7,7 @@ from typing import Final
 from librt.vecs import vec
 
 from hetsim.core.errors import warn
-from hetsim.core.platform import Gpu
+from hetsim.core.platform import Gpu, Route
 from hetsim.core.queues import Fifo
 from hetsim.core.timeline import Cause
 from hetsim.planning.plan import NEVER, Plan
@@ -110,6 +110,30 @@ class CopyStream(Flow):
             self._begin(self.issued.first.item, 0.0)
 
 
+class MessageFlow(Flow):
+    """A message between two ranks. It flows beside any others between the same two."""
+
+    def __init__(
+        self, copy: Copy, route: Route, fabric: Fabric, resources: dict[str, Resource]
+    ) -> None:
+        super().__init__(route, resources)
+        self._copy = copy
+        self._latency = route.latency
+        self._fabric = fabric
+
+    def begin(self) -> None:
+        clock = self._fabric.clock
+        self._copy.start = clock.now
+        clock.call_at(clock.now + self._latency, self)
+
+    def time_is_up(self) -> None:
+        self._fabric.start(self, float(self._copy.size))
+
+    def drained(self) -> None:
+        self._copy.end = self._fabric.clock.now
+        self._copy.ended()
+
+
 class _Unrouted(Activity):
     """A copy within one memory, or between two that no route joins. It waits for no other."""
 
@@ -131,6 +155,10 @@ class CopyStreams:
         self._streams = vec[CopyStream | None]([None] * (self._node_count * self._node_count))
 
     def enqueue(self, copy: Copy) -> None:
+        if copy.is_message:
+            route = self._plan.network.routes[copy.source, copy.destination]
+            MessageFlow(copy, route, self._fabric, self._resources).begin()
+            return
         pair = copy.source * self._node_count + copy.destination
         stream = self._streams[pair]
         if stream is None:

@@ -69,6 +69,7 @@ class TimelineHeader:
     has_co_workers: bool = False
     price_per_hour: float | None = None
     joins_nodes: bool = False
+    has_owners: bool = False
 
 
 def header_of(timeline: Timeline) -> TimelineHeader:
@@ -96,6 +97,7 @@ def header_of(timeline: Timeline) -> TimelineHeader:
         len(timeline.co_workers.step) > 0,
         timeline.price_per_hour,
         timeline.network.joins_nodes,
+        timeline.has_owners,
     )
 
 
@@ -159,6 +161,7 @@ def timeline_from(header: TimelineHeader, read: Callable[[str], bytes]) -> Timel
         planned_makespan=header.planned_makespan,
         threads=header.threads,
         streams=header.streams,
+        has_owners=header.has_owners,
         price_per_hour=header.price_per_hour,
         co_workers=CoWorkers(**tables.get("co_workers", {})),
     )
@@ -218,7 +221,7 @@ def _check_references(timeline: Timeline) -> None:
         ),
         "co_workers/step": (timeline.co_workers.step, 0, count),
         "co_workers/worker": (timeline.co_workers.worker, 0, len(timeline.workers)),
-        "steps/thread": (steps.thread, 0, max(len(timeline.threads), 1)),
+        "steps/thread": (steps.thread, 0, max(len(timeline.threads), 1) * nodes),
         "steps/stream": (steps.stream, -1, len(timeline.streams)),
         "steps/region": (steps.region, -1, len(timeline.regions)),
         "steps/operand_datum": (steps.operand_datum, 0, data),

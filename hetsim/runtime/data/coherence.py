@@ -201,6 +201,9 @@ class Coherence:
             self._route_second_hops(request, handle)
         source = self.best_source(handle, request.destination)
         via = self._stopover(request, handle, source)
+        while via is not None and via.valid:  # the host on the way has the value already
+            source = via.node
+            via = self._stopover(request, handle, source)
         if via is None:
             self._enqueue(request, source)
             return

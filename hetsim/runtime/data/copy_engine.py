@@ -70,7 +70,8 @@ class CopyEngine(Issuer):
         ended = self._ended
         self._ended = vec[Request]()
         for request in ended:
-            self._coherence.channels.between(request.source, request.destination).in_flight -= 1
+            if not request.is_message:
+                self._coherence.channels.between(request.source, request.destination).in_flight -= 1
             if request is self._staged:
                 self._staged = None
             self._coherence.complete(request, self._queues.thread)

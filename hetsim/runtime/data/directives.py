@@ -42,25 +42,6 @@ def hint(coherence: Coherence, handle: Handle, step: int) -> None:
         coherence.write_back(handle, step)
 
 
-def send(coherence: Coherence, handle: Handle, access: Access) -> None:
-    home = handle.on(handle.home)
-    if handle.valid_count and not home.valid:
-        coherence.demand(home, access.priority, DEMAND, access)
-
-
-def begin_receive(coherence: Coherence, origin: Handle, target: Handle, access: Access) -> None:
-    """The message has no handle, since it is of one at its source and of another where it ends."""
-    message = Request(None, target.home, origin.size, DEMAND, access.step)
-    message.datum = origin.index
-    coherence.force(message, origin.home, access)
-    coherence.await_copies(target, access)
-
-
-def end_receive(coherence: Coherence, origin: Handle, target: Handle) -> None:
-    target.size = origin.size
-    coherence.make_sole(target.on(target.home))
-
-
 def begin_merge(coherence: Coherence, handle: Handle, access: Access) -> None:
     """Sends home each part of a reduction, and the value from before it if no part has that."""
     home = handle.on(handle.home)

@@ -13,15 +13,18 @@ from hetsim.runtime.data.channels import DriverQueues
 from hetsim.runtime.data.coherence import DEMAND, PAGE_FAULT, Coherence
 from hetsim.runtime.data.copy_engine import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.data.memory import Buffer, GpuMemory
+from hetsim.runtime.data.messages import Messages
 from hetsim.runtime.data.prefetch import Prefetcher
+from hetsim.runtime.data.receive_buffers import ReceiveBuffers
 from hetsim.runtime.data.replicas import Access, Handle, Replica, Request
 from hetsim.runtime.log import BufferLog
 from hetsim.runtime.machine import Copy, Machine, Thread
 
-__all__ = ["NOTHING_TO_DO", "Access", "Buffer", "CopyEngine", "DataManager"]
+__all__ = ["NOTHING_TO_DO", "Access", "Buffer", "CopyEngine", "DataManager", "ReceiveBuffers"]
 
 _KERNEL_COPY: Final = int(Cause.KERNEL_COPY)
 _ARGUMENT: Final = int(Cause.ARGUMENT)
+_ALLOCATE: Final = int(Action.ALLOCATE)
 _HINT: Final = int(Action.HINT)
 _MERGE: Final = int(Action.MERGE)
 _SEND: Final = int(Action.SEND)
@@ -38,6 +41,8 @@ class DataManager:
         self._plan = plan
         self._coherence = Coherence(plan, machine)
         self._prefetcher = Prefetcher(plan, self._coherence)
+        self._messages = Messages(plan, self._coherence)
+        self._receive_buffers = [ReceiveBuffers(plan.parameters) for _ in plan.first_hosts]
         self._buffer_log = BufferLog()
         self._host_count = plan.host_count
         self._handles = self._coherence.handles
@@ -59,7 +64,17 @@ class DataManager:
                     replica = self._handles[datum].on(node)
                     replica.pins += replica.handle.manual  # until the program frees it
                     memory.allocate(replica)
-        return CopyEngine(node, coherence, self._prefetcher, plan.parameters)
+        engine = CopyEngine(node, coherence, self._prefetcher, plan.parameters)
+        self._messages.receivers.append(engine)
+        return engine
+
+    def add_worker(self, thread: Thread) -> ReceiveBuffers:
+        """The thread then has to take its turn at allocating the buffers returned."""
+        self._receive_buffers[thread.rank].workers.append(thread)
+        return self._receive_buffers[thread.rank]
+
+    def _buffers_of(self, handle: Handle) -> ReceiveBuffers:
+        return self._receive_buffers[self._plan.nodes[handle.home].rank]
 
     def _handle(self, operand: int) -> Handle:
         datum: int = self._operand_datum[operand]
@@ -154,13 +169,14 @@ class DataManager:
                 self._uses_left[value] -= 1
                 if self._uses_left[value] == 0 and self._lifetimes.fates[value]:
                     self._coherence.discard(self._handle(operand), self._lifetimes.fates[value])
+                    self._buffers_of(self._handle(operand)).free(self._handle(operand))
 
     # What the program asks for.
 
     def begin_directive(self, access: Access, action: int) -> None:
         if action == _RECEIVE:
             origin, target = self._handle(access.first), self._handle(access.first + 1)
-            directives.begin_receive(self._coherence, origin, target, access)
+            self._messages.begin_receive(origin, target, access)
             return
         for operand in range(access.first, access.end):
             handle = self._handle(operand)
@@ -169,17 +185,19 @@ class DataManager:
             elif action == _MERGE:
                 directives.begin_merge(self._coherence, handle, access)
             elif action == _SEND:
-                directives.send(self._coherence, handle, access)
+                self._messages.send(handle, access)
             elif handle.manual:
                 move = self._plan.program.moves[access.step]
                 directives.move(self._coherence, handle, action, move, access)
+            elif action == _ALLOCATE:
+                access.priority = self._plan.program.priority[access.step]
+                self._buffers_of(handle).request(handle, access)
 
     def end_directive(self, access: Access, action: int) -> None:
         if action == _MERGE:
             directives.end_merge(self._coherence, self._handle(access.first))
         elif action == _RECEIVE:
-            origin, target = self._handle(access.first), self._handle(access.first + 1)
-            directives.end_receive(self._coherence, origin, target)
+            self._messages.end_receive(access.step)
         if len(self._uses_left):
             self._count_uses(access)
 
