@@ -32,6 +32,7 @@ def test_random_scenarios_reach_every_mechanism():
     assert {cause for t in timelines for cause in t.copies.cause.tolist()} == set(Cause)
     assert {datum.policy for t in timelines for datum in t.data} == set(Policy)
     never_steps = {Action.SYNC, Action.ENTER, Action.EXIT}
+    never_steps |= {Action.SEND, Action.RECEIVE}  # The random clusters have these.
     never_steps |= {Action.COPY, Action.MEMSET}  # The random profiles have these.
     assert {a for t in timelines for a in t.steps.action.tolist()} >= set(Action) - never_steps
     assert any("h2h" in t.bytes_moved() for t in timelines)
