@@ -50,6 +50,7 @@ class TaskGraph(GraphTables):
         *,
         infer_dependencies: bool = True,
         self_scheduled: bool = False,
+        drop_dead_temporaries: bool = True,
         non_blocking: Names = (),
         model_names: Mapping[str, Names] | None = None,
         recorded_on: str | GpuFigures | None = None,
@@ -57,6 +58,7 @@ class TaskGraph(GraphTables):
         super().__init__(name)
         self.infer_dependencies = infer_dependencies
         self.self_scheduled = self_scheduled
+        self.drop_dead_temporaries = drop_dead_temporaries
         self.issuer = Issuer(given.names(non_blocking))
         self.model_names = {key: given.names(each) for key, each in (model_names or {}).items()}
         self._recorded_on = given.gpu_figures(recorded_on)

@@ -22,6 +22,7 @@ class Issue(TypedDict, total=False):
     after: Iterable[StepName] | StepName
     stream: str
     thread: str
+    node: SupportsInt | None
     host_time: Quantity
     launch_time: Quantity
     delay: Quantity
@@ -33,7 +34,9 @@ def issue_details(issue: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in issue.items():
         if key not in Issue.__annotations__:
             raise TypeError(f"a step got an unexpected keyword argument '{key}'")
-        if key not in ("name", "after") and value is not None and value != "":
+        if key == "node":
+            details["rank"] = rank(value)
+        elif key not in ("name", "after") and value is not None and value != "":
             details[key] = str(value) if key in ("stream", "thread") else seconds(value)
     launch_time = details.get("launch_time", 0.0)
     if launch_time and launch_time > details.setdefault("host_time", launch_time):

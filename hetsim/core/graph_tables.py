@@ -30,6 +30,8 @@ class GraphTables:
         self.self_scheduled = False
         # False where `after` is the whole truth, as in a recorded trace.
         self.infer_dependencies = True
+        # False where the program cannot tell its runtime which values are dead, as under StarPU.
+        self.drop_dead_temporaries = True
         self.rank_count = 0  # how many nodes its data are laid out over, where it says so
         # The models to try for a codelet, in order, before the one of its own name.
         self.model_names: dict[str, tuple[str, ...]] = {}
@@ -120,7 +122,7 @@ class GraphTables:
         return Place(self.file, line) if self.file else None
 
     def _settings(self) -> tuple[object, ...]:
-        switches = (self.infer_dependencies, self.self_scheduled)
+        switches = (self.infer_dependencies, self.self_scheduled, self.drop_dead_temporaries)
         return self.name, switches, self.model_names, len(self.steps), self.data
 
     def _content(self, index: int) -> dict[str, Any]:

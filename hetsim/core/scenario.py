@@ -1,7 +1,7 @@
 """Everything that decides a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from hetsim.core.errors import Place
@@ -100,4 +100,7 @@ class Scenario:
     def parameters(self) -> RuntimeParameters:
         if self.graph.self_scheduled:
             return RuntimeParameters()
-        return resolve_runtime(self.platform.runtime, self.runtime)
+        runtime = self.runtime
+        if not self.graph.drop_dead_temporaries:
+            runtime = replace(runtime, values={"drop_dead_temporaries": False, **runtime.values})
+        return resolve_runtime(self.platform.runtime, runtime)

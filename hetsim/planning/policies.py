@@ -69,6 +69,8 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
 
 def _check_rank_count(scenario: Scenario) -> None:
     wanted, platform = scenario.graph.rank_count, scenario.platform
+    placed = int(max(scenario.graph.steps.details.rank.values, default=-1)) + 1
+    wanted = placed if placed > platform.rank_count else wanted
     if wanted in (0, platform.rank_count):
         return
     resize = f"give the platform `nodes: {wanted}`"

@@ -46,6 +46,7 @@ tasks:
   - wait
   - {memcpy: 5 MB, to: gpu0, time: 1 ms, staging: 2 ms, stream: copies}
   - {codelet: k, time: {gpu: 1 ms}, stream: left, share: 0.25, thread: other, launch_time: 4 us}
+  - {codelet: k, node: 0}
   - {memset: true, time: 5 us, stream: default, host_time: 9 us, delay: 1 us, id: clear}
   - {sync: true, async: false, after: [clear]}
 """
@@ -81,13 +82,14 @@ def test_every_key_of_a_file_has_its_argument(tmp_path):
     graph.add_task(
         "k", time={"gpu": 1e-3}, stream="left", share=0.25, thread="other", launch_time=4e-6
     )
+    graph.add_task("k", node=0)
     clear = graph.memset("5 us", stream="default", host_time="9 us", delay=1e-6, name="clear")
     graph.sync(asynchronous=False, after=clear)
 
     (tmp_path / "typed.yaml").write_text(EVERYTHING)
     typed = hetsim.read_graph(tmp_path / "typed.yaml")
     assert graph == typed
-    assert graph.steps[clear].after == (clear - 1,)  # the default stream waits for `left` alone
+    assert graph.steps[clear].after == (clear - 2,)  # the default stream waits for `left` alone
     keys = [f.encode_name for kind in (DatumEntry, TaskEntry) for f in msgspec.structs.fields(kind)]
     assert [key for key in keys if f"{key}:" not in EVERYTHING] == ["loop"]
 
@@ -99,6 +101,7 @@ def rebuilt(graph):
         graph.name,
         infer_dependencies=graph.infer_dependencies,
         self_scheduled=graph.self_scheduled,
+        drop_dead_temporaries=graph.drop_dead_temporaries,
         non_blocking=graph.streams,
         model_names=graph.model_names,
         recorded_on=recordings[0].gpu if recordings else None,
@@ -109,7 +112,7 @@ def rebuilt(graph):
     for step in graph.steps:
         names = [graph.data[datum].name for datum in step.data]
         issue = {key: getattr(step, key) for key in ("name", "after", "host_time", "launch_time")}
-        issue["delay"] = step.delay
+        issue |= {"delay": step.delay, "node": None if step.rank < 0 else step.rank}
         issue["stream"] = graph.streams[step.stream] if step.stream >= 0 else ""
         issue["thread"] = graph.threads[step.thread] if graph.threads else ""
         if isinstance(step, Task):

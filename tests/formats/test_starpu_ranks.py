@@ -177,3 +177,15 @@ def test_random_damage_is_refused_or_replays(tmp_path):
             refused += 1
         (tmp_path / "comms.rec").unlink(missing_ok=True)
     assert 20 < refused < 130
+
+
+def test_a_converted_trace_is_the_same_program(tmp_path):
+    run = random_run(1)
+    run.barrier(work=3)
+    run.insert([0], 1, 5)
+    with warnings.catch_warnings(action="ignore"):
+        graph = hetsim.read_graph(run.write(tmp_path, "comms.rec"), durations="trace")
+    hetsim.write_graph(graph, tmp_path / "graph.json")
+    assert hetsim.read_graph(tmp_path / "graph.json") == graph
+    with pytest.raises(hetsim.InputError, match=f"laid out over {run.ranks} nodes"):
+        hetsim.run({"platform": "h100", "workload": {"trace": tmp_path / "graph.json"}})

@@ -10,7 +10,8 @@ from hetsim.apps.cholesky import cholesky
 from hetsim.core.dependencies import predecessors
 from hetsim.core.errors import HetsimWarning, InputError
 from hetsim.core.models import Measurement, Model, ModelSet
-from hetsim.core.platform import Gpu, Host, Link, Platform
+from hetsim.core.parameters import RuntimeChoice
+from hetsim.core.platform import Gpu, Host, Link, Platform, Use
 from hetsim.core.program import COMMUTE, READ, READ_WRITE, REDUCE, SCRATCH, Action, Task
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.formats.starpu.recorded import recorded_timeline
@@ -224,3 +225,14 @@ def test_every_h100_trace_replays_with_its_own_durations(shared):
         assert recorded.tasks_on() == placed
         assert recorded.makespan * 1e3 == pytest.approx(float(row["ms"]), abs=1)
         assert len(replay(read_trace(path, durations="trace")).tasks) == sum(placed.values())
+
+
+def test_a_dead_temporary_is_written_back_as_starpu_would(tmp_path):
+    writers = [task(job, job - 1, job, f"{job}:W", gpu=True) for job in (1, 2, 3)]
+    temporaries = (record(Handle=job, HomeNode=-1, Size=1000) for job in (1, 2, 3))
+    (tmp_path / "data.rec").write_text("".join(temporaries))
+    graph = read_trace(write(tmp_path, *writers), durations="trace")
+    scenario = Scenario(platform=BOX, graph=graph, use=Use(gpu_memory=1000))
+    for values, written_back in (({}, 2000), ({"drop_dead_temporaries": True}, 0)):
+        chosen = replace(scenario, runtime=RuntimeChoice(values=values))
+        assert simulate(chosen, SchedulerChoice("eager")).bytes_moved()["d2h"] == written_back

@@ -324,3 +324,9 @@ def test_two_large_groups_of_accesses_take_few_edges_to_order(read, tmp_path, fi
     assert (totals.edges, totals.critical_seconds) == (400 * 400, 3)
     write_graph(graph, tmp_path / "graph.dot")
     assert totals_of(read_graph(tmp_path / "graph.dot")).critical_seconds == 3
+
+
+@pytest.mark.parametrize("key", ["cores: 2", "host_time: 1 s", "node: 1", "device: cpu"])
+def test_writing_dot_names_what_is_left_out(read, tmp_path, key):
+    with pytest.warns(HetsimWarning, match=f"no place for this graph's `{key.split(':')[0]}`;"):
+        write_graph(read(f"tasks: [{{codelet: a, {key}}}]"), tmp_path / "graph.dot")

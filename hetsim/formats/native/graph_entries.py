@@ -78,6 +78,7 @@ class DatumEntry(Entry, kw_only=True):
 class IssueEntry(Entry, kw_only=True):
     """How the program issues a step: from which host thread, to which stream, and at what cost."""
 
+    node: Rank | None = None
     thread: Name | None = None
     stream: Name | None = None
     host_time: Time | None = None
@@ -116,6 +117,7 @@ class TaskEntry(KernelEntry, kw_only=True):
     priority: Integer | None = None
     share: Number | None = None
     # These are IssueEntry's, since a struct cannot extend two others.
+    node: Rank | None = None
     thread: Name | None = None
     stream: Name | None = None
     host_time: Time | None = None
@@ -189,6 +191,7 @@ class GraphFile(FileEntry, kw_only=True):
     temporary: Switch | None = None
     infer_dependencies: Switch | None = None
     self_scheduled: Switch | None = None
+    drop_dead_temporaries: Switch | None = None
     non_blocking: Names = None
     recorded_on: FiguresEntry | None = None
     symbols: dict[str, Text] | None = None

@@ -71,6 +71,7 @@ def graph_from(document: Node) -> TaskGraph:
         settings.get("name", Path(document.file).stem),
         infer_dependencies=settings.get("infer_dependencies", True),
         self_scheduled=settings.get("self_scheduled", False),
+        drop_dead_temporaries=settings.get("drop_dead_temporaries", True),
         non_blocking=parse_all(document["non_blocking"], fields.NAME),
         model_names={str(n.key): parse_all(n, fields.NAME) for n in document["model_names"]},
     )

@@ -23,7 +23,8 @@ def read_issue(node: Node) -> dict[str, Any]:
     ):
         problem = "`launch_time` is a part of `host_time`, so it cannot be longer"
         raise node["launch_time"].error(problem, "Raise `host_time`, or leave it out.")
-    return {key: value for key, value in values.items() if value}
+    rank = {"rank": values.pop("node")} if "node" in values else {}
+    return rank | {key: value for key, value in values.items() if value}
 
 
 def check_non_blocking(graph: TaskGraph) -> None:
@@ -35,7 +36,7 @@ def check_non_blocking(graph: TaskGraph) -> None:
 
 def issue_entry(graph: TaskGraph, step: Step) -> dict[str, Any]:
     """The reverse of `read_issue`."""
-    entry: dict[str, Any] = {}
+    entry: dict[str, Any] = {"node": step.rank} if step.rank >= 0 else {}
     if step.stream >= 0:
         entry["stream"] = graph.streams[step.stream]
     if graph.threads and graph.threads[step.thread] != MAIN_THREAD:

@@ -34,6 +34,8 @@ def write_graph_file(graph: TaskGraph, path: str | Path) -> None:
         document["infer_dependencies"] = False
     if graph.self_scheduled:
         document["self_scheduled"] = True
+    if not graph.drop_dead_temporaries:
+        document["drop_dead_temporaries"] = False
     if DEFAULT_STREAM in graph.streams:  # What that stream waits for is written out in `after`.
         document["non_blocking"] = [DEFAULT_STREAM]
     document |= _recordings(graph)

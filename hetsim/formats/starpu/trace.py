@@ -47,7 +47,7 @@ def read_recording(path: Path) -> Recording:
     jobs, remarks, rank_count = trace.jobs, trace.remarks, len(trace.ranks)
     is_usual_name = path.name.startswith(("tasks.", "rec.tasks."))
     graph = TaskGraph(path.resolve().parent.name if is_usual_name else path.name)
-    graph.file = str(path)
+    graph.file, graph.drop_dead_temporaries = str(path), False
     registrations = read_registrations(path, trace.ranks)
     if rank_count > 1:
         graph.rank_count = rank_count

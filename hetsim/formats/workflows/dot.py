@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from hetsim.core.errors import InputError, Place, warn
+from hetsim.core.errors import InputError, Place, listing, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.program import READ, WRITE, Action, Directive, Step, Task
 from hetsim.formats.atomic import write_text
@@ -20,6 +20,7 @@ _ROOT_AND_END = ("root", "end")
 # These two attributes are hetsim's own, as in time_cpu="5 ms" and implied_edges=false.
 _TIME = "time_"
 _IMPLIED_EDGES = "implied_edges"
+_ORDER_ONLY = {Action.SYNC, Action.WAIT, Action.HINT}
 
 
 def read_dot(path: str | Path) -> TaskGraph:
@@ -116,6 +117,19 @@ def _edge_size(text: str) -> int:
 def write_dot(graph: TaskGraph, path: str | Path) -> None:
     """Keeps tasks, times, flops and dependencies; an edge's size is the data passed along it."""
     write_text(path, "".join(f"{line}\n" for line in _lines(graph)))
+    steps, kernels = graph.steps, graph.steps.kernels
+    used = {
+        "`cores`": any(kernel.cores > 1 for kernel in kernels),
+        "`device`": any(kernel.device for kernel in kernels),
+        "`owner`": any(datum.owner >= 0 for datum in graph.data),
+        "`node`": len(steps.details.rank.values),
+        "`host_time`": len(steps.details.host_time.values),
+        "`delay`": len(steps.details.delay.values),
+        "streams": graph.streams,
+        "steps that move data": {kind[0] for kind in steps.directive_kinds} - _ORDER_ONLY,
+    }
+    if lost := [what for what, is_used in used.items() if is_used]:
+        warn(f"{path}: DOT has no place for this graph's {listing(lost, 8)}; .yaml or .json has")
 
 
 def _lines(graph: TaskGraph) -> Iterator[str]:
