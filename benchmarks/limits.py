@@ -1,5 +1,7 @@
 """How often relieving the limit that hetsim names gains the most, or within a fifth of it.
 
+It also checks each headline's figures against the tables of the terminal and of the report.
+
 python -m benchmarks.limits [FIRST_SEED] [COUNT]
 """
 
@@ -8,10 +10,11 @@ import warnings
 from collections import Counter
 
 from hetsim.study.run import run_scenario
+from tests.figures import in_terminal, on_first_screen, said
 from tests.reliefs import gains, is_hit, varied_scenario
 
 
-def main(first: int = 1000, count: int = 300) -> None:
+def main(first: int = 4000, count: int = 300) -> None:
     warnings.simplefilter("ignore")
     named: Counter[str] = Counter()
     hits: Counter[str] = Counter()
@@ -21,7 +24,10 @@ def main(first: int = 1000, count: int = 300) -> None:
         run = result.best
         saved = gains(scenario, run.completion)
         named[result.headline.limit] += 1
-        kinds = {"with what-ifs": result.headline.limit, "without": run.account.limit.kind}
+        if stray := said(result) - (in_terminal(result) & on_first_screen(result)):
+            print(f"seed {seed}: no table has {', '.join(sorted(stray))}")
+        hits["all figures in the tables"] += not stray
+        kinds = {"with what-ifs": result.headline.limit, "without what-ifs": run.account.limit.kind}
         for mode, kind in kinds.items():
             hits[mode] += is_hit(kind, saved)
             if not is_hit(kind, saved):

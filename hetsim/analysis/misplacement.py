@@ -6,6 +6,7 @@ from hetsim.analysis.chain import Chain
 from hetsim.analysis.columns import Flags, class_seconds, ragged, task_nodes, totals
 from hetsim.analysis.host_threads import in_streams
 from hetsim.analysis.pools import Pool
+from hetsim.core.program import READ
 from hetsim.core.timeline import Floats, Ints, Timeline
 
 _BATCH = 2**16
@@ -24,7 +25,10 @@ def misplaced_kernels(timeline: Timeline, pools: list[Pool], chain: Chain) -> Fl
     lost = np.zeros(len(classes))
     for pool in pools:
         for slow in _in_batches((pool.seconds[:, None] < seconds)[classes, node]):
-            there = pool.seconds[classes[slow]] + _seconds_to_move(timeline, kernels.index[slow])
+            # What a task got from the kernel before it on the chain was where that one ran.
+            came_from_there = (slow > 0) & np.isin(node[slow - 1], pool.nodes)
+            moving = _seconds_to_move(timeline, kernels.index[slow]) * ~came_from_there
+            there = pool.seconds[classes[slow]] + moving
             start, end = kernels.start[slow], kernels.end[slow]
             excess = (end - start) * (1 - there / seconds[classes[slow], node[slow]])
             lost[slow] = np.maximum(lost[slow], excess * pool.idle_share(start, end))
@@ -71,7 +75,7 @@ def misplaced_copies(timeline: Timeline, pools: list[Pool], chain: Chain) -> Flo
 
 
 def _seconds_to_move(timeline: Timeline, tasks: Ints) -> Floats:
-    """All of each task's operands, over the slowest route."""
+    """The operands that each task reads, over the slowest route."""
     steps, network = timeline.steps, timeline.network
     if not len(tasks):
         return np.zeros(0)
@@ -80,4 +84,5 @@ def _seconds_to_move(timeline: Timeline, tasks: Ints) -> Floats:
     latency = max((route.latency for route in routes.values()), default=0.0)
     each = np.array([datum.size for datum in timeline.data]) / bandwidth + latency
     owner, operand = ragged(steps.operand_offsets, tasks)
-    return totals(owner, each[steps.operand_datum[operand]], len(tasks))
+    is_read = steps.operand_mode[operand] & READ != 0
+    return totals(owner, each[steps.operand_datum[operand]] * is_read, len(tasks))

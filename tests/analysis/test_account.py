@@ -1,13 +1,11 @@
 """The account of a run's time and its limit, by hand calculation. A link moves 1 MB in 1 ms."""
 
-import re
 from dataclasses import replace
 
 import pytest
 
 import hetsim
 from hetsim.analysis.run import Run
-from hetsim.cli.tables import print_result
 from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.program import COMMUTE, READ_WRITE, Action, Datum, Directive, Kernel, Policy, Task
 from hetsim.core.scenario import DataRules, SchedulerChoice
@@ -15,6 +13,7 @@ from hetsim.core.units import format_time
 from hetsim.study.comparison import recorded_result
 from hetsim.study.run import run_scenario
 from hetsim.study.simulate import simulate
+from tests.figures import in_terminal, on_first_screen, said
 from tests.generators import random_scenario
 from tests.reliefs import gains, is_hit, varied_scenario
 from tests.small_cases import MB, MS, graph_of, machine, run_of, scenario_of
@@ -156,19 +155,11 @@ def test_relieving_the_named_limit_gains_most():
     assert sum(hits) >= 35
 
 
-FIGURE = re.compile(r"[<>]?\d[\d.,]*(?:%| [mun]?s\b| [kMG]?B\b)")
-
-
-def test_every_figure_of_a_headline_is_in_a_table(capsys):
+def test_every_figure_of_a_headline_is_in_a_table():
     kinds = set()
     for seed in range(12):
         result = run_scenario(varied_scenario(seed), what_if=seed % 2)
-        print_result(result)
-        tables = capsys.readouterr().out.replace(str(result.headline), "")
-        said = str(result.headline).replace("saves 1%", "")
-        for finding in result.best.findings:
-            said = said.replace(finding.text, "")
-        assert FIGURE.findall(said) and set(FIGURE.findall(said)) <= set(FIGURE.findall(tables))
+        assert said(result) and said(result) <= in_terminal(result) & on_first_screen(result)
         kinds.add(result.headline.limit)
     assert len(kinds) >= 4
 
@@ -199,9 +190,9 @@ def test_a_synchronous_pipeline_from_pageable_memory():
         "pageable",
         "waits",
     ]
-    said = str(result.headline)
-    assert "uploads from pageable memory" in said and "needless waits (" in said
-    assert "pinned host memory brings it to" in said and "depend" not in said
+    text = str(result.headline)
+    assert "uploads from pageable memory" in text and "needless waits (" in text
+    assert "pinned host memory brings it to" in text and "depend" not in text
 
 
 def test_the_same_pipeline_on_two_gpus_waits_for_its_one_cpu_worker():
