@@ -14,7 +14,7 @@ from tests.figures import in_terminal, on_first_screen, said
 from tests.reliefs import gains, is_hit, varied_scenario
 
 
-def main(first: int = 4000, count: int = 300) -> None:
+def main(first: int = 5000, count: int = 300) -> None:
     warnings.simplefilter("ignore")
     named: Counter[str] = Counter()
     hits: Counter[str] = Counter()

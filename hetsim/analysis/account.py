@@ -39,6 +39,11 @@ CAUSES = {
         "The host copied pageable memory through a pinned buffer.",
     ),
     "faults": _Cause("data-movement", "page faults", "Faults on unified memory were served."),
+    "exposed": _Cause(
+        "data-movement",
+        "badly timed copies",
+        "With data pinned, prefetched and left on the GPU, these would not hold the run up.",
+    ),
     "overhead": _Cause(
         "overhead", "overhead", "Work was being submitted, scheduled, launched or retired."
     ),
@@ -60,7 +65,7 @@ CAUSES = {
 _UNLISTED = _Cause(
     "overhead", "copies and overhead", "No kernel ran. The trace does not list copies apart."
 )
-COPYING = ("link", "memory", "needless", "pageable", "faults")
+COPYING = ("link", "memory", "needless", "pageable", "faults", "exposed")
 _BOTTLENECKS = {
     "gpu": ("gpu",),
     "cpu": ("cpu",),
@@ -161,12 +166,18 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     savings = {k: simulated.get(k, s) if s > 0 else s for k, s in chain.savings.items()}
     savings |= {kind: seconds * _INDIRECT for kind, seconds in losses.items()}
     kind = max(savings, key=lambda kind: round(savings[kind] / (timeline.completion or 1.0), 9))
+    measured = {loss: seconds for loss, seconds in losses.items() if loss in simulated}
+    if kind == "compute" and max(measured.values(), default=0.0) > savings[kind] * (1 + _ROUNDING):
+        kind = max(measured, key=measured.__getitem__)  # Kernels are no cost that it could hide.
     seconds = _with_losses(chain, losses, kind)
+    if kind == "data-movement":
+        seconds |= _with_exposed_copies(seconds, savings[kind])
+    guesses = {loss for loss in (*losses, "exposed") if CAUSES[loss].kind not in simulated}
     ranked = sorted(seconds, key=lambda cause: -seconds[cause])
     cause = next(cause for cause in ranked if CAUSES[cause].kind == kind)
     causes = CAUSES | {"overhead": _UNLISTED} if hides_copies(timeline) else CAUSES
     parts = tuple(
-        Part(cause, *causes[cause], seconds[cause], cause in losses and cause not in simulated)
+        Part(cause, *causes[cause], seconds[cause], cause in guesses)
         for cause in ranked
         if seconds[cause] > _ROUNDING * timeline.completion
     )
@@ -219,6 +230,14 @@ def _with_losses(chain: ChainTotals, losses: Mapping[str, float], limit: str) ->
             move(loss, {cause: seconds[cause] for cause in others if cause not in remaining})
         move(loss, {cause: seconds[cause] for cause in chain.observed if cause not in kept})
     return seconds
+
+
+def _with_exposed_copies(seconds: Mapping[str, float], saving: float) -> dict[str, float]:
+    """What better data movement saves beyond the waste that is seen, if that is most of it."""
+    seen = sum(each for cause, each in seconds.items() if CAUSES[cause].kind == "data-movement")
+    source = max(("link", "memory"), key=seconds.__getitem__)
+    exposed = min(saving - seen, seconds[source])
+    return {"exposed": exposed, source: seconds[source] - exposed} if exposed > seen else {}
 
 
 def _kernels(timeline: Timeline, tasks: Ints) -> tuple[KernelRow, ...]:

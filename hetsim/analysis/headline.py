@@ -74,7 +74,11 @@ def _limit(run: Run, account: Account, what_ifs: Sequence[WhatIf]) -> str:
         )
     if limit.codelet:
         return f"It is limited by {_kernels(run, account, share)}."
-    return f"It is limited by {_cause(run, account, share)}."
+    text, cure = f"It is limited by {_cause(run, account, share)}.", cure_of(limit, what_ifs)
+    seen = sum(part.seconds for part in account.parts if part.kind == limit.kind)
+    if cure and cure.saved > 2 * seen:
+        text += " That understates it, since relieving it also changes the rest of the run."
+    return text
 
 
 def _kernels(run: Run, account: Account, share: str) -> str:
@@ -123,6 +127,7 @@ def _cause(run: Run, account: Account, share: str) -> str:
         "cpu": f"compute: kernels on the CPU take {share}",
         "memory": f"GPU memory: copies for lack of room take {share}",
         "faults": f"unified memory: page faults take {share}",
+        "exposed": f"badly timed copies, which take {share} and could be hidden or spared",
         "overhead": f"the runtime's overhead: submitting, scheduling and launching take {share}",
         "dispatch": f"launches: the host code from each to the next takes {share}",
         "waits": f"needless waits: the program stops where no data makes it, which costs {share}",

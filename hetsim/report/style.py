@@ -60,6 +60,7 @@ PART_COLOURS = {
     "needless": "#cf7a5c",
     "pageable": "#e6cd98",
     "faults": "#8a6240",
+    "exposed": "#b98538",
     "overhead": "#9478a8",
     "dispatch": "#c3aed1",
     "scheduler": "#9aa77a",

@@ -258,3 +258,12 @@ def test_a_cluster_waits_for_its_network_or_for_its_busiest_node(bandwidth, kind
         {"platform": platform, "use": use, "workload": graph, "schedulers": ["eager"]}
     )
     assert result.headline.limit == kind and words in str(result.headline)
+
+
+def test_copies_that_are_needed_but_could_have_been_hidden():
+    """Each of ten kernels of 10 ms waits for its own upload of 10 ms, which could come earlier."""
+    graph, rules = in_turn("abcdefghij", 10), DataRules(policy=Policy.COPY_EVERY_KERNEL)
+    scenario = scenario_of(graph, data=rules, runtime={"pipeline_depth": 0})
+    result = run_scenario(scenario)
+    assert parts(result.best) == {"gpu": 100, "exposed": 90, "link": 10}
+    assert "badly timed copies, which take about 45%" in str(result.headline)
