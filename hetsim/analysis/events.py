@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,13 +11,19 @@ from hetsim.analysis.columns import gpu_nodes, previous_with_key, route_numbers
 from hetsim.analysis.host_threads import previous_steps, stops
 from hetsim.analysis.pools import Pool
 from hetsim.core.program import Action
-from hetsim.core.timeline import Ints, Timeline
+from hetsim.core.timeline import Copies, Ints, Steps, Timeline
 
 START = -1
 _UNKNOWN = -2
 # Workers count as occupied if they were idle for less than this share of the time.
 _IDLE = 0.5
 _ROUNDING = 1 + 1e-12
+
+
+def _scalars(columns: Steps | Copies) -> SimpleNamespace:
+    """Views of the columns that give Python's own numbers, which compare several times as fast."""
+    arrays = {name: array for name, array in vars(columns).items() if isinstance(array, np.ndarray)}
+    return SimpleNamespace(**{name: np.require(a, None, "A").data for name, a in arrays.items()})
 
 
 class Events:
@@ -36,6 +43,8 @@ class Events:
         self.queued = np.zeros(self.count, dtype=bool)  # its parent only had its worker
         self.launch_bound = np.zeros(self.count, dtype=bool)  # and ran while it was launched
         self.holder, self.ready_at = lock_holders(timeline)
+        self._steps, self._copies = _scalars(steps), _scalars(copies)
+        self._ready_at = np.require(self.ready_at, None, "A").data
         self._is_gpu: list[bool] = gpu_nodes(timeline).tolist()
         self._node = [*(worker.node for worker in timeline.workers), -1]
         self._co_workers: dict[int, list[int]] = {}
@@ -64,8 +73,8 @@ class Events:
         if len(copies.end) and copies.end[-1] > steps.end[event]:
             event = len(self.parent) - 1
         parent, path = self.parent.data, np.empty_like(self.parent)
-        visited, length = path.data, 0
-        while event != START and length < len(visited):
+        visited, length, most = path.data, 0, len(path)
+        while event != START and length < most:
             visited[length] = event
             length += 1
             event = self._find_parent(event) if parent[event] == _UNKNOWN else parent[event]
@@ -134,16 +143,16 @@ class Events:
             position -= 1
 
     def _share_a_worker(self, one: int, other: int) -> bool:
-        worker = self.timeline.steps.worker
+        worker = self._steps.worker
         held = {worker[one], *self._co_workers.get(one, ())}
         return worker[other] in held or not held.isdisjoint(self._co_workers.get(other, ()))
 
     def _before_step(self, step: int) -> int:
         """What ends at the very instant at which a step gets its data, or starts, set that off."""
-        steps, copies = self.timeline.steps, self.timeline.copies
+        steps, copies = self._steps, self._copies
         worker, start, fetched = steps.worker[step], steps.start[step], steps.fetched[step]
         begin = start + steps.stall[step] if worker >= 0 else steps.end[step]
-        node, since, hidden = self._node[worker], self.ready_at[step], START
+        node, since, hidden = self._node[worker], self._ready_at[step], START
         for event, end in self._ended_between(since, begin):
             copy = event - self.first_copy
             if hidden != START and end <= steps.start[hidden]:
@@ -169,7 +178,7 @@ class Events:
 
     def _ran_during_launch(self, kernel: int, task: int) -> bool:
         """The task's launch must have begun before that kernel ended, and took longer than it."""
-        steps = self.timeline.steps
+        steps = self._steps
         start, end = steps.start[task], steps.end[kernel]
         return bool(
             0 < start - end < self._quickest_launch * (1 - 1e-6)
@@ -178,13 +187,13 @@ class Events:
         )
 
     def _before_copy(self, copy: int) -> int:
-        steps, copies = self.timeline.steps, self.timeline.copies
-        step, start, datum = int(copies.step[copy]), copies.start[copy], copies.datum[copy]
-        source, destination = int(copies.source[copy]), int(copies.destination[copy])
+        steps, copies = self._steps, self._copies
+        step, start, datum = copies.step[copy], copies.start[copy], copies.datum[copy]
+        source, destination = copies.source[copy], copies.destination[copy]
         gpus = [node for node in (source, destination) if self._is_gpu[node]]
         moments = (copies.requested[copy], start)
-        was_ready = step >= 0 and self.ready_at[step] <= start * _ROUNDING
-        for event, end in self._ended_between(self.ready_at[step] if was_ready else 0.0, start):
+        was_ready = step >= 0 and self._ready_at[step] <= start * _ROUNDING
+        for event, end in self._ended_between(self._ready_at[step] if was_ready else 0.0, start):
             other = event - self.first_copy
             if other >= 0:
                 ends = (copies.source[other], copies.destination[other])
@@ -211,7 +220,7 @@ class Events:
 
     def _readiness(self, step: int) -> int:
         """The event that made a step ready."""
-        steps, last = self.timeline.steps, int(self.holder[step])
+        steps, last = self._steps, int(self.holder[step])
         first, stop = steps.predecessor_offsets[step], steps.predecessor_offsets[step + 1]
         if last < 0 and stop > first:
             last = max(steps.predecessors[first:stop].tolist(), key=steps.released.__getitem__)
@@ -222,7 +231,7 @@ class Events:
         """The last event before a step's successors could go: its end, or that of a copy that
         kept its driver from noticing."""
         if self._any_held:
-            steps = self.timeline.steps
+            steps = self._steps
             node = self._node[steps.worker[step]]
             for event, _ in self._ended_between(steps.end[step], steps.released[step]):
                 if event >= self.first_copy and self._held_driver[event - self.first_copy] == node:
