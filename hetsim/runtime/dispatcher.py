@@ -169,9 +169,15 @@ class Dispatcher:
             by.blocked_on = step
         if step == self.barrier:
             self.barrier = self._barriers.pop()
-            for submitter in self._submitters.values():
-                submitter.wake()
+            self._wake_threads(step + 1, min(self.barrier + 1, self.plan.step_count))
         self._satisfy(step, by)
+
+    def _wake_threads(self, first: int, end: int) -> None:
+        """Wakes only those that submit one of these steps, since a program may have thousands."""
+        if len(self._submitters) > 1:
+            threads = self.program.details.thread
+            for thread in sorted({threads.whole(step) for step in range(first, end)}):
+                self._submitters[thread].wake()
 
     def _satisfy(self, step: int, by: Releaser) -> None:
         self._waiting[step] -= 1
