@@ -83,3 +83,8 @@ def test_mistakes_are_named(tmp_path, step, top, words):
 def test_a_program_that_is_its_own_schedule_pays_no_runtime(tmp_path):
     graph = graph_of(tmp_path, kernel(1, "a"), kernel(1, "a"), top="self_scheduled: true")
     assert hetsim.run({"platform": "h100", "workload": graph}).best.completion == 2 * MS
+
+
+def test_an_empty_share_is_named(tmp_path):
+    with pytest.raises(InputError, match="`share` is empty"):
+        graph_of(tmp_path, kernel(1, "a", "share: null"))

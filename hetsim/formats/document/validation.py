@@ -62,6 +62,8 @@ def scalars(node: Node, entry: type[msgspec.Struct]) -> dict[str, Any]:
 
 
 def parse(node: Node, scalar: Scalar) -> Any:
+    if node.value is None:
+        raise node.error(f"{node.title} is empty", "Give it a value, or remove the key.")
     try:
         return scalar.parse(node.value)
     except InputError as error:
