@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from mypy_extensions import mypyc_attr
 
-from hetsim.core.errors import PolicyError as PolicyError
+from hetsim.core.errors import PolicyError
 from hetsim.core.program import TASK
 from hetsim.runtime.data.manager import Buffer
 from hetsim.runtime.machine import Activity, Machine

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Final
 
+from hetsim.core.errors import PolicyError
 from hetsim.planning.plan import LATE_OPERANDS
 from hetsim.runtime import log
 from hetsim.runtime.data.manager import NOTHING_TO_DO, CopyEngine
 from hetsim.runtime.dispatcher import Dispatcher, Releaser
 from hetsim.runtime.machine import Launch, Thread
-from hetsim.runtime.scheduler import PolicyError, SchedulerContext
+from hetsim.runtime.scheduler import SchedulerContext
 from hetsim.runtime.tasks import ENDED, PUSHED, TAKEN, Task, Worker
 from hetsim.runtime.teams import Team, Teams
 
