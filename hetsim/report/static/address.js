@@ -7,6 +7,7 @@ class Address {
   constructor(choices, groups) {
     Object.assign(this, { choices, groups });
     addEventListener("hashchange", () => this.read(true));
+    addEventListener("beforeunload", () => history.replaceState({ scrollY }, ""));
   }
 
   /** The validation page has a group for each scheduler, of which one shows. */
@@ -36,6 +37,7 @@ class Address {
       return this.write();
     }
     this.reading = true;
+    const left = history.state; // where the reader was before a reload
     const state = new URLSearchParams(hash);
     this.section = state.get("section") ?? "";
     const named = this.choices.names.indexOf(state.get("scheduler"));
@@ -45,6 +47,8 @@ class Address {
     const inTimeline = ["zoom", "selected", "unfolded"].some((key) => state.has(key));
     const target = inTimeline ? this.group?.container : document.getElementById(this.section);
     if (scroll) target?.scrollIntoView();
+    // The browser has gone back there already, but the selection's panel has moved the page since.
+    else if (left) scrollTo(0, left.scrollY);
   }
 
   async #readTimeline(state) {
