@@ -12,6 +12,7 @@ import numpy as np
 from hetsim.analysis.chain_totals import ChainTotals
 from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, task_nodes, totals
 from hetsim.analysis.host_threads import is_own_schedule
+from hetsim.analysis.ranks import network_resources
 from hetsim.analysis.transfers import link_rows
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Ints, Timeline
@@ -27,6 +28,7 @@ CAUSES = {
     "gpu": _Cause("compute", "kernels on the GPU", "The run waited for kernels on a GPU."),
     "cpu": _Cause("compute", "kernels on the CPU", "The run waited for kernels on CPU workers."),
     "link": _Cause("link", "copies", "The run waited for data that it needed to cross a link."),
+    "network": _Cause("link", "the network", "The run waited for data from another node."),
     "memory": _Cause(
         "memory", "copies for lack of room", "Data was evicted from a GPU, or fetched there again."
     ),
@@ -65,7 +67,7 @@ CAUSES = {
 _UNLISTED = _Cause(
     "overhead", "copies and overhead", "No kernel ran. The trace does not list copies apart."
 )
-COPYING = ("link", "memory", "needless", "pageable", "faults", "exposed")
+COPYING = ("link", "network", "memory", "needless", "pageable", "faults", "exposed")
 _BOTTLENECKS = {
     "gpu": ("gpu",),
     "cpu": ("cpu",),
@@ -194,6 +196,9 @@ def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, floa
     title = f"{'The critical path' if is_chain else 'All kernel time'} on {where}"
     if kind == "compute" and kernels:
         limit = Limit("critical-path" if is_chain else kind, cause, device, kernels[0].codelet)
+    elif cause == "network":
+        between = set(network_resources(timeline))
+        limit = Limit(kind, cause, link=next((r.name for r in links if r.name in between), ""))
     elif kind == "link":
         route = timeline.network.routes.get(chain.route) if chain.route else None
         crossed = (row.name for row in links if route and row.name in route.resources)

@@ -18,6 +18,7 @@ from hetsim.analysis.host_causes import host_causes
 from hetsim.analysis.host_threads import in_streams, is_own_schedule
 from hetsim.analysis.misplacement import misplaced_copies, misplaced_kernels
 from hetsim.analysis.pools import Pool, pools
+from hetsim.analysis.transfers import between_ranks
 from hetsim.analysis.waits import Waits, needless_waits
 from hetsim.core.timeline import Floats, Ints, Timeline
 
@@ -36,7 +37,7 @@ class ChainTotals:
     tasks: Ints  # the chain's
     copies: Spans
     dependent: bool  # its kernels mostly waited for each other's results, and not for a worker
-    route: tuple[int, int] | None  # the one whose copies took longest there
+    route: tuple[int, int] | None  # of those within a rank, the one whose copies took longest
     slow_launch: str = ""  # the kernel whose one launch was most of the overhead, if any
     # The nodes of one pool, if it ran most of the chain's kernels on its family of devices.
     busiest: tuple[int, ...] = ()
@@ -54,11 +55,13 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     copies = path.copies.seconds
     times = copy_times(timeline, path)
     needed = ~times.for_room & ~times.needless
+    is_message = between_ranks(timeline)[path.copies.index]
     on_gpu = gpu_nodes(timeline)[task_nodes(timeline, path.kernels.index)]
     host = host_causes(timeline, path)
     busiest = _busiest(timeline, groups, path)
     observed = _by_device(path.kernels.seconds, on_gpu) | {
-        "link": times.on_link[needed].sum(),
+        "link": times.on_link[needed & ~is_message].sum(),
+        "network": times.on_link[needed & is_message].sum(),
         "memory": copies[times.for_room].sum(),
         "needless": copies[times.needless].sum(),
         "pageable": times.staging[needed].sum(),
@@ -81,7 +84,9 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
         "overhead": host.overhead + host.dispatch,
         "program": host.program * _RELIEVED,
     }
-    by_route = totals(route_numbers(timeline)[path.copies.index], times.on_link)
+    misplaced["link"] = float(lost_copying[needed & ~is_message].sum())
+    misplaced["network"] = float(lost_copying[needed & is_message].sum())
+    by_route = totals(route_numbers(timeline)[path.copies.index], times.on_link * ~is_message)
     tasks, awaited, dependent = path.kernels.index, path.copies, _is_dependent(timeline, path)
     del path  # What follows needs as much memory again.
     if is_own_schedule(timeline):
@@ -93,7 +98,7 @@ def chain_totals(timeline: Timeline) -> ChainTotals:
     return ChainTotals(
         observed={cause: float(seconds) for cause, seconds in observed.items()},
         savings={kind: float(seconds) for kind, seconds in savings.items()},
-        misplaced=misplaced | {"link": float(lost_copying[needed].sum())},
+        misplaced=misplaced,
         waits=waits,
         tasks=tasks,
         copies=awaited,

@@ -10,7 +10,14 @@ from hetsim.analysis.host_threads import last_stops
 from hetsim.core.program import Action
 from hetsim.core.timeline import Ints, Timeline
 
-_MOVES_DATA = (Action.UPLOAD, Action.DOWNLOAD, Action.MERGE, Action.FREE)
+_MOVES_DATA = (
+    Action.UPLOAD,
+    Action.DOWNLOAD,
+    Action.MERGE,
+    Action.FREE,
+    Action.SEND,
+    Action.RECEIVE,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from hetsim.analysis.activity import drivers, holds_driver, lock_holders
-from hetsim.analysis.columns import gpu_nodes, previous_with_key, route_numbers
+from hetsim.analysis.columns import (
+    gpu_nodes,
+    previous_with_key,
+    route_numbers,
+    stable_order,
+    task_nodes,
+)
 from hetsim.analysis.host_threads import previous_steps, stops
 from hetsim.analysis.pools import Pool
 from hetsim.core.program import Action
@@ -60,11 +66,18 @@ class Events:
         self._link_plain_copies()
         lasting = self._link_routes().astype(np.int32)
         ends = np.concatenate((steps.end[kernels], copies.end[lasting]))
-        self._ended = np.append(kernels, self.first_copy + lasting)[
-            ends.argsort(kind="stable")
-        ].data
-        ends.sort(kind="stable")
-        self._ends = ends.data
+        # Ranks that have their own schedulers affect each other only through their messages, so
+        # each has its own list of what ended. A message is in its sender's.
+        self._group = [node.rank * timeline.has_owners for node in timeline.nodes]
+        order, self._group_starts = ends.argsort(kind="stable"), [0, len(ends)]
+        if timeline.has_owners:
+            nodes = np.append(task_nodes(timeline, kernels), copies.source[lasting])
+            groups = timeline.node_ranks[nodes[order]]
+            order = order[stable_order(groups)]
+            counts = np.bincount(groups, minlength=timeline.rank_count)
+            self._group_starts = [0, *np.cumsum(counts).tolist()]
+        self._ended = np.append(kernels, self.first_copy + lasting)[order].data
+        self._ends = ends[order].data
 
     def walk_back(self) -> Ints:
         """From the first event of the chain to the last of the run."""
@@ -105,9 +118,9 @@ class Events:
         return lasting
 
     def _link_plain_copies(self) -> None:
-        """A COPY step ends with the copy that it stands for."""
+        """A COPY or a RECEIVE ends with the copy that it stands for."""
         step, action = self.timeline.copies.step, self.timeline.steps.action
-        plain = np.flatnonzero((step >= 0) & (action[step] == Action.COPY))
+        plain = np.flatnonzero((step >= 0) & np.isin(action[step], (Action.COPY, Action.RECEIVE)))
         self.parent[step[plain]] = self.first_copy + plain
 
     def _follow_faster_pools(self, pools: list[Pool]) -> None:
@@ -135,10 +148,17 @@ class Events:
             return self._before_copy(event - self.first_copy)
         return self._before_submission(event - self.count)
 
-    def _ended_between(self, since: float, until: float) -> Iterator[tuple[int, float]]:
+    def _group_of(self, step: int) -> int:
+        """The threads of a run with owners are numbered rank by rank."""
+        if not self.timeline.has_owners:
+            return 0
+        return int(self._steps.thread[step]) // max(len(self.timeline.threads), 1)
+
+    def _ended_between(self, since: float, until: float, group: int) -> Iterator[tuple[int, float]]:
         """The kernels and copies that ended after one time and by another, the latest first."""
-        position = bisect_right(self._ends, until * _ROUNDING) - 1
-        while position >= 0 and self._ends[position] > since:
+        first, stop = self._group_starts[group], self._group_starts[group + 1]
+        position = bisect_right(self._ends, until * _ROUNDING, first, stop) - 1
+        while position >= first and self._ends[position] > since:
             yield self._ended[position], self._ends[position]
             position -= 1
 
@@ -153,7 +173,7 @@ class Events:
         worker, start, fetched = steps.worker[step], steps.start[step], steps.fetched[step]
         begin = start + steps.stall[step] if worker >= 0 else steps.end[step]
         node, since, hidden = self._node[worker], self._ready_at[step], START
-        for event, end in self._ended_between(since, begin):
+        for event, end in self._ended_between(since, begin, self._group_of(step)):
             copy = event - self.first_copy
             if hidden != START and end <= steps.start[hidden]:
                 break
@@ -193,7 +213,8 @@ class Events:
         gpus = [node for node in (source, destination) if self._is_gpu[node]]
         moments = (copies.requested[copy], start)
         was_ready = step >= 0 and self._ready_at[step] <= start * _ROUNDING
-        for event, end in self._ended_between(self._ready_at[step] if was_ready else 0.0, start):
+        since = self._ready_at[step] if was_ready else 0.0
+        for event, end in self._ended_between(since, start, self._group[source]):
             other = event - self.first_copy
             if other >= 0:
                 ends = (copies.source[other], copies.destination[other])
@@ -233,7 +254,8 @@ class Events:
         if self._any_held:
             steps = self._steps
             node = self._node[steps.worker[step]]
-            for event, _ in self._ended_between(steps.end[step], steps.released[step]):
+            group = self._group_of(step)
+            for event, _ in self._ended_between(steps.end[step], steps.released[step], group):
                 if event >= self.first_copy and self._held_driver[event - self.first_copy] == node:
                     return event
         return step

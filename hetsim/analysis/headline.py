@@ -13,6 +13,7 @@ from hetsim.analysis.run import Run
 from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.what_ifs import WhatIf
 from hetsim.core.errors import listing
+from hetsim.core.program import Action
 from hetsim.core.units import format_time
 
 # A cause or a difference is mentioned from this share of the run, and a saving from the next.
@@ -106,6 +107,13 @@ def _cause(run: Run, account: Account, share: str) -> str:
     timeline, cause = run.timeline, account.limit.cause
     if cause == "link":
         return _link(account, share)
+    if cause == "network":
+        return _network(account, share)
+    if cause == "overhead" and timeline.has_owners and Action.ALLOCATE in timeline.steps.action:
+        return (
+            "the runtime's overhead: pinning the buffers for messages, submitting, scheduling and "
+            f"launching take {share}"
+        )
     if cause == "needless":
         return f"needless copies, which take {share}"
     if cause == "pageable":
@@ -142,6 +150,17 @@ def _link(account: Account, share: str) -> str:
     return (
         f"the link {link.name}: copies take {share}, and the {format_volume(link.size)} that "
         f"cross that link would take {link.share} of the run at its full bandwidth"
+    )
+
+
+def _network(account: Account, share: str) -> str:
+    text = f"the network: messages between nodes take {share}"
+    link = next((row for row in account.links if row.name == account.limit.link), None)
+    if link is None:
+        return text
+    return (
+        f"{text}, and the {format_volume(link.size)} that cross its busiest link, {link.name}, "
+        f"would take {link.share} of the run at full bandwidth"
     )
 
 

@@ -56,6 +56,7 @@ PART_COLOURS = {
     "gpu": SLATE,
     "cpu": "#9dbad6",
     "link": "#d9a566",
+    "network": "#a9713a",
     "memory": "#a8475c",
     "needless": "#cf7a5c",
     "pageable": "#e6cd98",
