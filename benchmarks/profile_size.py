@@ -1,8 +1,9 @@
-"""The CPU time and memory of `hetsim run` on made-up PyTorch profiles of growing size.
+"""The CPU time and memory of `hetsim run` on profiles.
 
-usage: python benchmarks/profile_size.py [EVENTS ...]
+usage: python benchmarks/profile_size.py [EVENTS ... | PROFILE ...]
 
-Half the events are launches and half are kernels, which is the most steps for a file's size.
+A number stands for a made-up PyTorch profile. Half its events are launches and half are kernels,
+which is the most steps for a file's size. A file is also run with its report and what-ifs.
 """
 
 import json
@@ -51,23 +52,32 @@ def write_profile(path: Path, events: int) -> None:
         file.write("]}")
 
 
-def main(sizes: list[int]) -> None:
+def cost(path: Path, *options: str) -> tuple[float, float]:
+    """CPU seconds and megabytes."""
+    command = [sys.executable, "-m", "hetsim", "run", str(path), *options]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"this failed: {' '.join(command)}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+
+
+def main(cases: list[str], folder: Path) -> None:
     first = 0.0
-    for events in sizes:
-        with TemporaryDirectory() as folder:
-            write_profile(path := Path(folder, "trace.json"), events)
-            command = [sys.executable, "-m", "hetsim", "run", str(path), "--json", "--no-report"]
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("the run failed")
-        seconds = usage.ru_utime + usage.ru_stime
-        first = first or seconds / events
-        print(
-            f"{events:,} events: {seconds:.1f} s, {usage.ru_maxrss / 1e3:.0f} MB; "
-            f"an event costs {seconds / events / first:.2f} times what it did in the first"
-        )
+    for case in cases:
+        path = folder / "trace.json" if case.isdigit() else Path(case)
+        if case.isdigit():
+            write_profile(path, int(case))
+        seconds, megabytes = cost(path, "--json", "--no-report")
+        if case.isdigit():
+            first = first or seconds / int(case)
+            more = f"an event costs {seconds / int(case) / first:.2f} times what it did at first"
+        else:
+            whole, _ = cost(path, "--what-if", "-o", str(folder / "report.html"))
+            more = f"{whole:.1f} s with its report and what-ifs"
+        print(f"{Path(case).name}: {seconds:.1f} s, {megabytes:.0f} MB; {more}", flush=True)
 
 
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [100_000, 1_000_000])
+    with TemporaryDirectory() as scratch:
+        main(sys.argv[1:] or ["100000", "1000000"], Path(scratch))

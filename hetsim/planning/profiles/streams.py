@@ -52,6 +52,10 @@ class StreamIndex:
             next_call = np.minimum.accumulate(issued[::-1])[::-1]
             guess = np.minimum(np.where(start - free < PROMPT, 0, start), next_call)
             self.issued[rows] = np.maximum.accumulate(np.where(called[rows], issued, guess))
+        self._alike: dict[tuple[int, int, StreamKind], list[int]] = {}
+        for number in self.rows:
+            process, device, _, kind = profile.streams[number]
+            self._alike.setdefault((process, device, kind), []).append(number)
         self._issue_times = {s: self.issued[rows].tolist() for s, rows in self.rows.items()}
         order = np.lexsort((activities["start"], self.issued))
         self._by_thread = {t: order[rows] for t, rows in groups(self.thread[order]).items()}
@@ -90,7 +94,7 @@ class StreamIndex:
         if streams[stream].kind != StreamKind.LEGACY:
             return []
         wanted = (*streams[stream][:2], StreamKind.BLOCKING)
-        return [s for s in self.rows if (*streams[s][:2], streams[s].kind) == wanted]
+        return self._alike.get(wanted, [])
 
 
 def event_edges(index: StreamIndex, roles: Ints) -> Iterator[tuple[int, int]]:

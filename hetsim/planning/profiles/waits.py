@@ -20,6 +20,7 @@ _WAKE_UP = 50e-6  # seconds within which a waiting call returns, once its work h
 _STAGING_TAIL = 200e-6  # a pageable upload's call returns while its last piece is still moving
 _LONG_CALL = 100e-6
 _LOOK_BACK = 64  # activities that ended during a call, among which its cause is sought
+_MANY_STREAMS = 64
 _SYNCS = (Role.DEVICE_SYNC, Role.STREAM_SYNC, Role.EVENT_SYNC)
 
 
@@ -88,6 +89,12 @@ class SyncFinder:
         ]
         self.by_end: list[int] = np.argsort(activities["end"], kind="stable").tolist()
         self.sorted_ends = sorted(self.ends)
+        self._by_issue = np.argsort(index.issued, kind="stable")
+        self._issue_times: list[float] = index.issued[self._by_issue].tolist()
+        self._drained: dict[int, int] = {}  # by thread, a position in `_by_issue`
+        self._streams_of: dict[int, list[int]] = {}  # by process
+        for stream in index.rows:
+            self._streams_of.setdefault(profile.streams[stream].process, []).append(stream)
         recorded = {
             row
             for time, _, thread, _, _, stream, _, _ in self.calls[roles == Role.RECORD].tolist()
@@ -123,10 +130,20 @@ class SyncFinder:
             yield from self._polling(thread)
 
     def _tails(self, thread: int, time: float) -> list[int]:
-        profile = self.index.profile
-        process = profile.threads[thread].process
-        own = (stream for stream in self.index.rows if profile.streams[stream].process == process)
-        return [self.index.last_on_stream(stream, time) for stream in own]
+        """The last work on each stream of the thread's process.
+
+        Among very many streams, only those used since the thread's last such wait are taken, since
+        the rest have drained and a program may make a stream for every iteration.
+        """
+        index, process = self.index, self.index.profile.threads[thread].process
+        streams = self._streams_of.get(process, [])
+        if len(streams) > _MANY_STREAMS:
+            since = self._drained.get(thread, 0)
+            self._drained[thread] = until = bisect_right(self._issue_times, time)
+            rows = self._by_issue[since:until]
+            used = index.activities["stream"][rows[self.process[rows] == process]]
+            streams = np.unique(used).tolist()
+        return [index.last_on_stream(stream, time) for stream in streams]
 
     def _event(self, record: int, start: float, end: float) -> list[int]:
         if record >= 0:
