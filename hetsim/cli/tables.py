@@ -22,6 +22,7 @@ _MOST_WHAT_IFS = 5
 _MOST_KERNELS = 5
 _MOST_DEVICES = 10
 _MOST_ROWS = 60
+_OF_SCHEDULERS = ("scheduler", "makespan", "bound", "on cpu", "on gpu")
 
 
 def print_result(result: Result, *, profile: bool = False, stderr: bool = False) -> None:
@@ -120,6 +121,9 @@ def _print_runs(console: Console, result: Result) -> None:
             row["cost"] = format_cost(run.cost)
         row["bound"] = format_time(bound)
         row["on cpu"], row["on gpu"] = f"{tasks_on['cpu']:,}", f"{tasks_on['gpu']:,}"
+        if all(each.is_own_schedule for each in result.runs):
+            kept = {key: cell for key, cell in row.items() if key not in _OF_SCHEDULERS}
+            row = {"run": run.scheduler, **kept, "kernels": row["on gpu"]}
         for direction, size in run.timeline.bytes_moved().items():
             if size or direction in ("h2d", "d2h"):
                 row[direction] = format_volume(size)

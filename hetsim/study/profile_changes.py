@@ -17,9 +17,9 @@ from hetsim.core.scenario import Scenario
 from hetsim.planning.profiles.graph import replaying
 from hetsim.planning.profiles.rewrites import (
     droppable_waits,
+    longest_run,
     movable_copies,
     round_trip_copies,
-    runs_of_launches,
 )
 from hetsim.study.changes import Change
 from hetsim.study.platform_changes import with_faster_links
@@ -112,19 +112,12 @@ def profile_changes(scenario: Scenario) -> Iterator[Change]:
         words = "copies overlapped with kernels" + ", from pinned memory" * is_staged
         pinned = True if is_staged else None
         yield _change("overlap_copies", words, pinned=pinned, overlap_copies=True)
-    if not made.graphs and _has_runs_of_launches(program):
+    if not made.graphs and longest_run(program, program.of_kind(Kind.KERNEL)) >= _SHORTEST_GRAPH:
         yield _change("graphs", "launches captured in CUDA graphs", graphs=True)
     if (count := _useful_streams(program)) > max(made.streams, 1):
         yield _change("streams", f"kernels dealt over {count} streams", streams=count)
     if matters(program.of_kind(Kind.COPY) & (steps["source"] != steps["device"])):
         yield Change("links", "faster_links", "links twice as fast", _with_faster_links)
-
-
-def _has_runs_of_launches(program: RecordedProgram) -> bool:
-    launched = program.of_kind(Kind.KERNEL) & ~program.steps["in_graph"]
-    return any(
-        np.count_nonzero(launched[run]) >= _SHORTEST_GRAPH for run in runs_of_launches(program)
-    )
 
 
 def _useful_streams(program: RecordedProgram) -> int:

@@ -107,3 +107,10 @@ def test_every_command_takes_a_profile(folder):
     converted = folder.hetsim("run", "graph.yaml", "--json", "--no-report").runs[0]
     assert converted["completion_s"] == pytest.approx(10_560 * US)
     assert converted["bytes"] == ran.runs[0]["bytes"]
+
+
+def test_a_change_with_no_effect_gets_a_warning(tmp_path):
+    path = loop().pytorch(tmp_path / "p")
+    assert run_of(path, rewrite={"drop_waits": True, "overlap_copies": True}).warnings == ()
+    result = run_of(path, {"data": {"pinned": True}}, rewrite={"keep_resident": True})
+    assert [text.split()[0] for text in result.warnings] == ["`pinned`", "`keep_resident`"]

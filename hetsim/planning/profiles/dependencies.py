@@ -27,6 +27,7 @@ from hetsim.planning.profiles.waits import (
     blocking_copies,
     pending_at_issue,
     queue_waits,
+    silent_waits,
 )
 from hetsim.planning.profiles.window import Window
 
@@ -53,6 +54,7 @@ def recorded_program(window: Window) -> RecordedProgram:
     threads |= set(calls["thread"][-1:].tolist()) if not window.ends else set()
     slow = (pending >= DEEP_QUEUE) & (call_time > 2 * launch_cost) & ~blocks
     waits = [*queue_waits(index, np.flatnonzero(slow)), *SyncFinder(index, roles).waits(threads)]
+    waits += silent_waits(index)
     issued = _activity_steps(index, blocks, launch_cost)
     for row in np.flatnonzero(blocks).tolist():
         call = activities["call"][row]

@@ -14,6 +14,7 @@ _OPERATION = re.compile(
     r"\w+Functor\w*|\w+_kernel(_cuda|_impl)?|\w+Impl|\w+Ops?|\w*_functor|launch_\w+"
 )
 _WRAPPER = re.compile(r"[AB]UnaryFunctor|BinaryFunctor|ReduceOp|gpu_\w*kernel\w*|\w*Wrapper\w*")
+_TELLING_ARGUMENT = re.compile(r"_(?!t$)|[a-z][A-Z]")  # not a namespace, or a type such as half_t
 _CUTLASS = re.compile(r"(cutlass::)?(Kernel\d?|device_kernel)")
 # The libraries' matrix kernels spell out all their tuning. The type and the tile tell them apart.
 _ABBREVIATIONS = (
@@ -41,7 +42,7 @@ def short_name(symbol: str) -> str:
     name = function_name(symbol)[:_LONGEST_READ] or "unnamed kernel"
     arguments = _IDENTIFIER.findall(_NOISE.sub("", symbol[:_LONGEST_READ]).partition("<")[2])
     if _CUTLASS.fullmatch(name):
-        name = next((word for word in arguments if "_" in word or "Gemm" in word), name)
+        name = next((word for word in arguments if _TELLING_ARGUMENT.search(word)), name)
     else:
         telling = (w for w in arguments if _OPERATION.fullmatch(w) and not _WRAPPER.fullmatch(w))
         operation = next(telling, "")

@@ -92,6 +92,12 @@ def runs_of_launches(program: RecordedProgram) -> list[Ints]:
     return runs
 
 
+def longest_run(program: RecordedProgram, chosen: Mask) -> int:
+    """The most of these steps that have a launch of their own between two host waits."""
+    launched = chosen & ~program.steps["in_graph"]
+    return max((int(launched[run].sum()) for run in runs_of_launches(program)), default=0)
+
+
 def with_finite_queue(program: RecordedProgram) -> RecordedProgram:
     """A thread cannot run further ahead of a stream than the driver's launch queue is deep."""
     steps, depth = program.steps, program.queue_depth

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from hetsim.core.profile import HOST, HostMemory, Kind, Table
 from hetsim.core.replay import SMALL_COPY
 from hetsim.planning.profiles.calls import Role
-from hetsim.planning.profiles.streams import CLOCK_ERROR, Ints, StreamIndex
+from hetsim.planning.profiles.stalls import LONG_STRETCH
+from hetsim.planning.profiles.streams import (
+    CLOCK_ERROR,
+    Ints,
+    StreamIndex,
+    groups,
+    previous_in_group,
+)
 
 Floats = NDArray[np.float64]
 
@@ -73,6 +80,28 @@ def queue_waits(index: StreamIndex, slow: Ints) -> Iterator[Wait]:
         found = (last >= 0) & (ends[last] > start)
         for row, at, awaited in zip(call[found], start[found], rows[last[found]], strict=True):
             yield Wait(Kind.LAUNCH_QUEUE, row, at, 0.0, [awaited])
+
+
+def silent_waits(index: StreamIndex) -> Iterator[Wait]:
+    """A thread may spin on mapped memory that a kernel writes, which takes no call.
+
+    That shows where every launch of a kernel is followed by silence until about its end, although
+    those silences differ widely in length.
+    """
+    activities, calls = index.activities, index.profile.calls
+    previous = previous_in_group(calls["thread"])
+    resumed = np.full(len(calls), np.inf)
+    resumed[previous[previous >= 0]] = calls["start"][previous >= 0]
+    launched = np.flatnonzero((activities["kind"] == Kind.KERNEL) & (activities["call"] >= 0))
+    call = activities["call"][launched]
+    silence = resumed[call] - calls["end"][call]
+    fits = (silence > LONG_STRETCH) & (
+        np.abs(resumed[call] - activities["end"][launched]) < _LONG_CALL
+    )
+    for own in groups(activities["name"][launched]).values() if fits.any() else ():
+        if len(own) >= 3 and fits[own].all() and np.ptp(silence[own]) > 10 * _LONG_CALL:
+            for row, launch in zip(launched[own].tolist(), call[own].tolist(), strict=True):
+                yield Wait(Kind.IMPLICIT_WAIT, launch, calls["end"][launch], 0.0, [row])
 
 
 class SyncFinder:

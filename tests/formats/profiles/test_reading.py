@@ -202,6 +202,11 @@ def test_damaged_profiles_give_a_result_or_a_message(tmp_path, kind, damage):
             "k<MulFunctor>",
         ),
         ("void cutlass::Kernel2<cutlass_80_simt_sgemm>(Params)", "cutlass_80_simt_sgemm"),
+        ("cutlass::device_kernel<flash::AttnBwd<cutlass::half_t>>(Params)", "AttnBwd"),
+        (
+            "sm80_xmma_gemm_f32f32_f32_tn_n_tilesize256x64x8_stage3",
+            "sm80_xmma_gemm_f32_tn_256x64x8",
+        ),
         ("_ZN6solver5relaxEPfi", "relax"),
         ("main_32_gpu", "main_32_gpu"),
     ],

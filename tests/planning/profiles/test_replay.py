@@ -363,3 +363,16 @@ def test_unprofiled_takes_a_lone_stall_out_before_anything_else(saved):
     assert "stalled for 50" in run_of(path, profiler_overhead="estimate").best.facts.findings[0]
     run = run_of(path, profiler_overhead="estimate", unprofiled="40 ms").best
     assert run.timeline.steps.host_time[2] == pytest.approx(975e-6, rel=0.05)
+
+
+@pytest.mark.parametrize(("lengths", "saved_time"), [((1000, 3000, 2000), 3000), ((2000,) * 3, 0)])
+def test_a_silence_that_follows_a_kernels_length_is_a_wait(saved, lengths, saved_time):
+    """Silences of one length could as well be the program's own work."""
+    recording, at = Recording(), 0
+    for length in lengths:
+        recording.kernel(at, at + 6, at + 6 + length, "notify")
+        at += length + 20
+        recording.kernel(at, at + 6, at + 16)
+        at += 20
+    path = saved(recording)
+    assert microseconds(path) - microseconds(path, faster(notify=2)) == pytest.approx(saved_time)
