@@ -21,9 +21,8 @@ _NOTICE: Final = 2  # see whether the oldest kernel has ended
 _RETIRE: Final = 3
 _PUSH: Final = 4  # hand on the steps that have become ready
 _ALLOCATE: Final = 5  # provide a buffer for a value from another rank, if one is wanted
-_ALLOCATED: Final = 6
-_COPY: Final = 7
-_TAKE: Final = 8  # ask the scheduler for another task
+_COPY: Final = 6
+_TAKE: Final = 7  # ask the scheduler for another task
 
 
 class Job(Launch):
@@ -94,11 +93,7 @@ class WorkerThread(Releaser):
             elif phase == _COPY:
                 cost = self._copy()
             elif phase == _ALLOCATE:
-                self._phase = _ALLOCATED
-                cost = self._buffers.begin_turn(self)
-            elif phase == _ALLOCATED:
-                self._phase = _COPY
-                self._buffers.end_turn(self)
+                cost = self._allocate()
             else:
                 cost = self._take()
         return cost
@@ -226,6 +221,13 @@ class WorkerThread(Releaser):
         steps.mark(job.step, log.END, job.end)
         if job.faulted >= 0:
             steps.stalls[job.step] = job.start - job.faulted
+
+    def _allocate(self) -> float:
+        if not self._buffers.serve(self):
+            self._worker.idle = False  # a ready task should wake another worker
+            return self.sleep()
+        self._phase = _COPY
+        return 0.0
 
     def _copy(self) -> float:
         engine = self._engine

@@ -12,12 +12,25 @@ from typing import Final
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.planning.plan import charged_size
 from hetsim.runtime.data.replicas import Access, Handle
-from hetsim.runtime.machine import Thread
+from hetsim.runtime.machine import Activity, Thread
 
 _MIB: Final = 2**20
 
 # The negated priority and the step, which give the order, and then what is asked for and by whom.
 Wanted = tuple[int, int, Handle, Access]
+
+
+class _Batch(Activity):
+    """The requests in one worker's hands. It waits for the first of them."""
+
+    def __init__(self, worker: Thread, requests: list[Wanted]) -> None:
+        self.worker = worker
+        self.requests = requests
+        self.is_waiting = False
+
+    def time_is_up(self) -> None:
+        self.is_waiting = False
+        self.worker.wake()
 
 
 class ReceiveBuffers:
@@ -26,12 +39,12 @@ class ReceiveBuffers:
     def __init__(self, parameters: RuntimeParameters) -> None:
         self.workers: list[Thread] = []
         self.wanted: list[Wanted] = []  # a heap
-        self._batch = parameters.fetches_in_flight
+        self._batch_size = parameters.fetches_in_flight
         self._time_per_byte = parameters.pinning_overhead / _MIB
         self._slab_size = parameters.slab_size
         self._unused = 0  # bytes of the latest slab
         self._locked_until = 0.0
-        self._in_hand: dict[Thread, list[Wanted]] = {}  # by worker, while it waits for the first
+        self._batches: dict[Thread, _Batch] = {}  # by worker
         self._held: set[int] = set()  # the data that have a buffer
         self._freed: dict[int, int] = {}  # by size, how many buffers can be used again
 
@@ -39,27 +52,39 @@ class ReceiveBuffers:
         access.missing += 1
         self._offer((-access.priority, access.step, handle, access))
 
-    def begin_turn(self, worker: Thread) -> float:
-        """A worker takes a batch of requests, and serves them until one takes time.
+    def serve(self, worker: Thread) -> bool:
+        """A worker's turn. Returns False if it has to sleep, and then call this again.
 
-        Returns that time. No other worker can have the rest of the batch until `end_turn`.
+        It takes a batch of requests, and serves them until one takes time. No other worker can
+        have the rest of the batch meanwhile.
         """
-        batch = [heappop(self.wanted) for _ in range(min(self._batch, len(self.wanted)))]
-        for position, (_, _, handle, access) in enumerate(batch):
-            seconds = self._allocate(handle, worker.machine.now)
-            if seconds > 0:
-                self._in_hand[worker] = batch[position:]
-                return seconds
-            access.arrived(worker)
-        return 0.0
-
-    def end_turn(self, worker: Thread) -> None:
-        for position, wanted in enumerate(self._in_hand.pop(worker, [])):
-            if position:
-                self._offer(wanted)
-            else:
-                wanted[3].arrived(worker)
+        batch = self._batches.get(worker)
+        if batch is None:
+            count = min(self._batch_size, len(self.wanted))
+            batch = _Batch(worker, [heappop(self.wanted) for _ in range(count)])
+            self._begin(batch)
+        if batch.is_waiting:
+            return False
+        if batch.requests:
+            del self._batches[worker]
+            batch.requests[0][3].arrived(worker)
+            for request in batch.requests[1:]:
+                self._offer(request)
         worker.alerted = worker.alerted or bool(self.wanted)
+        return True
+
+    def _begin(self, batch: _Batch) -> None:
+        machine = batch.worker.machine
+        while batch.requests and not batch.is_waiting:
+            _, _, handle, access = batch.requests[0]
+            end = self._allocate(handle, machine.now)
+            if end > machine.now:
+                batch.is_waiting = True
+                self._batches[batch.worker] = batch
+                machine.call_at(end, batch)
+            else:
+                del batch.requests[0]
+                access.arrived(batch.worker)
 
     def free(self, handle: Handle) -> None:
         if handle.index in self._held:
@@ -73,15 +98,15 @@ class ReceiveBuffers:
                 worker.wake()
 
     def _allocate(self, handle: Handle, now: float) -> float:
-        """Returns the time that it takes, which includes the wait for the lock."""
+        """Returns when it ends, after any wait for the lock."""
         size = handle.allocation
         self._held.add(handle.index)
         if self._freed.get(size, 0):
             self._freed[size] -= 1
-            return 0.0
+            return now
         pinned, charged = size, charged_size(size, self._slab_size)
         if size * 8 <= self._slab_size:
             pinned = 0 if charged <= self._unused else self._slab_size
             self._unused = (pinned or self._unused) - charged
         self._locked_until = max(self._locked_until, now) + pinned * self._time_per_byte
-        return self._locked_until - now
+        return self._locked_until
