@@ -31,8 +31,13 @@ class Lane:
 
     @property
     def label(self) -> str:
-        """A link within a node stands under that node's workers, so it can do without its name."""
-        return self.name.removeprefix(f"{self.node}/") if self.group == "link" else self.name
+        """A node's links stand under its workers, so they can do without its name."""
+        if self.group != "link" or not self.node:
+            return self.name
+        start, _, end = self.name.partition(" → ")
+        if self.node in (start, end):
+            return f"to {end}" if start == self.node else f"from {start}"
+        return self.name.removeprefix(f"{self.node}/")
 
 
 @dataclass(frozen=True)
