@@ -126,9 +126,10 @@ class Track {
     return (this.start[bar] + this.end[bar]) / 2;
   }
 
-  /** The first bar of the topmost lane that has any between two moments, or else the very first. */
+  /** The first bar of the topmost lane that has any between two moments. Unfolded lanes come first. */
   firstBetween(from, to) {
-    const ranges = this.lanes.map((lane) => this.between(lane, from, to));
+    const lanes = [...this.lanes.filter(({ row }) => !row.folded), ...this.lanes];
+    const ranges = lanes.map((lane) => this.between(lane, from, to));
     return ranges.find(([low, high]) => low < high)?.[0] ?? 0;
   }
 
