@@ -17,7 +17,7 @@ from hetsim.core.process_grid import GridOption
 from hetsim.core.replay import Replay
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.speedups import by_codelet
-from hetsim.formats.bundled import bundled, find
+from hetsim.formats.bundled import find
 from hetsim.formats.document.fields import (
     Count,
     Integer,
@@ -37,7 +37,6 @@ from hetsim.formats.native.platform_extension import with_changes
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario, scenario_from
 from hetsim.formats.profiles.detection import is_profile, stem
-from hetsim.formats.source import is_file
 
 _PLATFORM = "platform."
 _FIELD_TYPES: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
@@ -88,10 +87,7 @@ def load_scenario(path_or_name: str | Path, overrides: Mapping[str, Any] | None 
 
 def scenario_document(path_or_name: str | Path) -> Node:
     """A profile, or a graph converted from one, stands for the scenario that replays it."""
-    path = Path(path_or_name)
-    if not is_file(path) and is_profile(trace := bundled("traces").get(str(path_or_name), path)):
-        path = trace
-    path = find("scenarios", str(path_or_name), path)
+    path = find("scenarios", str(path_or_name), Path(path_or_name))
     if not is_profile(path):
         document = read_document(path)
         if document["recorded_on"].value is None or document["tasks"].value is None:

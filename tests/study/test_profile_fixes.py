@@ -114,3 +114,7 @@ def test_a_change_with_no_effect_gets_a_warning(tmp_path):
     assert run_of(path, rewrite={"drop_waits": True, "overlap_copies": True}).warnings == ()
     result = run_of(path, {"data": {"pinned": True}}, rewrite={"keep_resident": True})
     assert [text.split()[0] for text in result.warnings] == ["`pinned`", "`keep_resident`"]
+
+
+def test_the_bundled_scenario_gives_its_profile_the_measured_time():
+    assert hetsim.run("resnet-profile").best.completion == pytest.approx(0.2159, rel=0.002)
