@@ -3,25 +3,26 @@
     python benchmarks/growth.py [--size 2000] [--schedulers eager,dmdas] [--report] [FEATURE ...]
 
 Each run is a whole `hetsim run`, from reading the file to its output, in a forked process that has
-imported everything already. Its cost is its CPU time, less that of a tiny graph, which would
-otherwise flatter the ratio; and, in a second run, the peak of the memory that it allocates.
-The exit status is 1 if ten times the size costs over 15 times as much of either.
+imported everything already. Its cost is its CPU time and the growth of its peak memory, less those
+of a tiny graph, which would otherwise flatter the ratio. The exit status is 1 if ten times the
+size costs over 15 times as much of either. It needs Linux.
 """
 
 import argparse
 import gc
 import json
 import math
+import re
 import resource
 import sys
 import time
-import tracemalloc
-from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
 from growth_graphs import FEATURES
 
 from hetsim.cli.main import main as hetsim
@@ -30,16 +31,17 @@ MOST_GROWTH = 15
 _TINY = 20  # tasks
 _MOST_TRIES = 3  # Other processes can slow a run, so a near miss is measured again.
 _HOPELESS = 40  # The larger run is stopped once it has taken this many times the smaller one.
+_LEAST_MEMORY = 1e6  # Python takes memory from the system in pieces of about this size.
 _LONGEST_RUN = 300  # CPU seconds
 
 
-def _write(feature: str, size: int, folder: Path, schedulers: list[str]) -> Path:
-    text, settings = FEATURES[feature](size)
+def _write(feature: str, folder: Path, schedulers: list[str]) -> None:
+    """The folder's name is the graph's size."""
+    text, settings = FEATURES[feature](int(folder.name))
     folder.mkdir()
     (folder / "graph").write_text(text)
     scenario = {"platform": "h100x4-pcie", "workload": {"trace": "graph"}, "schedulers": schedulers}
     (folder / "scenario.json").write_text(json.dumps(scenario | settings))
-    return folder
 
 
 def _run(folder: Path, report: bool) -> None:
@@ -50,46 +52,44 @@ def _run(folder: Path, report: bool) -> None:
         sys.exit((folder / "log").read_text()[-500:])
 
 
-def _seconds(folder: Path, report: bool) -> float:
-    start = time.process_time()
-    _run(folder, report)
-    return time.process_time() - start
+def _memory(field: str) -> int:
+    match = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert match is not None
+    return int(match[1]) * 1024
 
 
-def _bytes(folder: Path, report: bool) -> float:
-    """The process's resident size would not do: a small run fits in pages that it has kept."""
-    tracemalloc.start()
-    _run(folder, report)
-    return tracemalloc.get_traced_memory()[1]
-
-
-def _forked(
-    measure: Callable[[Path, bool], float], folder: Path, report: bool, limit: float = _LONGEST_RUN
-) -> float:
-    """Infinite if the run fails, or takes more than `limit` seconds."""
+def _cost(folder: Path, report: bool, limit: float = _LONGEST_RUN) -> tuple[float, float]:
+    """CPU seconds and bytes. Both are infinite if the run fails or takes over `limit` seconds."""
     context = get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
-    def child() -> None:
-        resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(limit), math.ceil(limit)))
-        sender.send(measure(folder, report))
+    def measure() -> None:
+        resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(limit) + 1,) * 2)
+        # A small run would fit unseen in the free space that the allocators have kept.
+        ballast = [b"x" * size for size in range(16, 2048, 16) for _ in range(200_000 // size)]
+        Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+        before, start = _memory("VmRSS"), time.process_time()
+        _run(folder, report)
+        sender.send((time.process_time() - start, _memory("VmHWM") - before))
+        del ballast
 
-    process = context.Process(target=child)
+    process = context.Process(target=measure)
     process.start()
     process.join()
-    return float(receiver.recv()) if receiver.poll() else math.inf
+    return receiver.recv() if receiver.poll() else (math.inf, math.inf)
 
 
-def _times(folders: list[Path], report: bool) -> tuple[float, float]:
-    tiny = small = large = math.inf
+def _costs(folders: list[Path], report: bool) -> Any:
+    """A row for the smaller size and one for the larger, of seconds and bytes."""
+    least = np.full((3, 2), math.inf)
     for _ in range(_MOST_TRIES):
-        tiny = min(tiny, _forked(_seconds, folders[0], report))
-        small = min(small, _forked(_seconds, folders[1], report))
-        limit = min(_HOPELESS * small, _LONGEST_RUN)
-        large = min(large, _forked(_seconds, folders[2], report, limit))
-        if not MOST_GROWTH < (large - tiny) / (small - tiny) < 2 * MOST_GROWTH:
+        tiny, small = (_cost(folder, report) for folder in folders[:2])
+        large = _cost(folders[2], report, min(_HOPELESS * small[0], _LONGEST_RUN))
+        least = np.minimum(least, [tiny, small, large])
+        net = np.maximum(least[1:] - least[0], [0.0, _LEAST_MEMORY])
+        if not MOST_GROWTH < net[1, 0] / net[0, 0] < 2 * MOST_GROWTH:
             break
-    return small - tiny, large - tiny
+    return net
 
 
 def main() -> int:
@@ -98,7 +98,6 @@ def main() -> int:
     parser.add_argument("--size", type=int, default=2000, help="tasks in the smaller graph")
     parser.add_argument("--schedulers", default="eager,dmdas")
     parser.add_argument("--report", action="store_true", help="write the page too")
-    parser.add_argument("--time-only", action="store_true", help="skip the slow runs for memory")
     options = parser.parse_args()
     gc.set_threshold(1_000_000)  # as the command does
     chosen = [f for f in FEATURES if any(word in f for word in options.features or [""])]
@@ -106,21 +105,20 @@ def main() -> int:
     too_steep = []
     for feature in chosen:
         with TemporaryDirectory() as name:
-            folders = [
-                _write(feature, size, Path(name, str(size)), options.schedulers.split(","))
-                for size in (_TINY, options.size, 10 * options.size)
-            ]
+            sizes, schedulers = (_TINY, options.size, 10 * options.size), options.schedulers
+            folders = [Path(name, str(size)) for size in sizes]
+            with get_context("fork").Pool(1) as writer:  # so that this process stays small
+                writer.starmap(_write, [(feature, f, schedulers.split(",")) for f in folders])
             _run(folders[0], options.report)  # This imports what the feature needs.
             gc.collect()
-            small, large = _times(folders, options.report)
-            ratios = [large / small]
-            row = f"{feature:34}{small:9.2f}{large:9.2f}{ratios[0]:7.1f}"
-            if large < math.inf and not options.time_only:
-                small, large = (_forked(_bytes, each, options.report) for each in folders[1:])
-                ratios.append(large / small)
-                row += f"{small / 1e6:8.1f}{large / 1e6:8.1f}{ratios[1]:7.1f}"
-        print(row, flush=True)
-        if not all(ratio <= MOST_GROWTH for ratio in ratios):
+            small, large = _costs(folders, options.report)
+        slower, larger = large / small
+        print(
+            f"{feature:34}{small[0]:9.2f}{large[0]:9.2f}{slower:7.1f}"
+            f"{small[1] / 1e6:8.1f}{large[1] / 1e6:8.1f}{larger:7.1f}",
+            flush=True,
+        )
+        if not (slower <= MOST_GROWTH and larger <= MOST_GROWTH):
             too_steep.append(feature)
     print(f"Over {MOST_GROWTH} times: {', '.join(too_steep) or 'none'}.")
     return int(bool(too_steep))
