@@ -153,8 +153,9 @@ def percent(part: float, whole: float) -> str:
 
 def hides_copies(timeline: Timeline) -> bool:
     """It is a StarPU trace of GPUs, which lists none of their copies."""
-    has_gpu = any(node.is_gpu for node in timeline.nodes)
-    return has_gpu and not timeline.network.routes and not is_own_schedule(timeline)
+    is_gpu = [node.is_gpu for node in timeline.nodes]
+    has_route = any(is_gpu[end] for pair in timeline.network.routes for end in pair)
+    return any(is_gpu) and not has_route and not is_own_schedule(timeline)
 
 
 def account(timeline: Timeline, chain: ChainTotals, simulated: Mapping[str, float]) -> Account:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hetsim.analysis.account import hides_copies
 from hetsim.analysis.columns import class_seconds, step_codelets, totals
 from hetsim.analysis.comparison import Comparison, Difference, paired
 from hetsim.analysis.result import Result, Run
@@ -22,7 +23,8 @@ def recorded_result(path: str | Path) -> Result:
     notes: list[str] = []
     with noting_warnings(notes):
         timeline = recorded_timeline(Path(path))
-    notes.append("a recorded trace lists no copies, so their time counts as overhead")
+    if hides_copies(timeline):
+        notes.append("a recorded trace lists no copies of GPUs, so their time counts as overhead")
     inputs = {"trace": str(path), "versions": versions()}
     return Result(Path(path).name, (Run(timeline),), warnings=tuple(notes), inputs=inputs)
 

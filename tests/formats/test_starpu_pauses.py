@@ -9,7 +9,7 @@ import pytest
 
 import hetsim
 from hetsim.formats.starpu.recorded import recorded_timeline
-from tests.formats.test_starpu_trace import write
+from tests.formats.test_starpu_trace import IGNORE_WARNINGS, write
 from tests.starpu_files import record, task
 
 PROGRAMS = Path(__file__).with_name("starpu_programs")
@@ -71,6 +71,7 @@ def simulated_program(rng, speed):
     return records, max(ends) - 1
 
 
+@IGNORE_WARNINGS
 def test_random_programs_replay_as_they_ran_and_answer_to_a_faster_machine(tmp_path):
     errors = []
     for seed in range(25):
@@ -84,7 +85,8 @@ def test_random_programs_replay_as_they_ran_and_answer_to_a_faster_machine(tmp_p
 
 
 def test_the_recorded_timeline_holds_the_programs_own_time():
-    steps = recorded_timeline(PROGRAMS / "wait-then-compute.rec").steps
+    with pytest.warns(hetsim.HetsimWarning, match="waits for one task 4 times"):
+        steps = recorded_timeline(PROGRAMS / "wait-then-compute.rec").steps
     assert steps.host_time.sum() == pytest.approx(4 * 0.020, rel=0.1)
 
 

@@ -60,11 +60,10 @@ def test_a_value_goes_once_to_each_rank_and_its_owner_does_not_wait_for_the_read
 
 @pytest.mark.parametrize("seed", range(6))
 def test_one_trace_predicts_the_program_on_another_cluster(tmp_path, seed):
-    """Messages are short, since those that made the trace did not queue on a link."""
-    run, other = random_run(seed, latency=0.05), random_run(seed, latency=0.01, speed=3)
+    run, other = random_run(seed), random_run(seed, latency=7, speed=3)
     trace = run.write(tmp_path, "data.rec", "comms.rec")
     assert replay(trace, run) == (pytest.approx(run.end - 1, rel=0.01), len(run.comms), "")
-    assert replay(trace, run, latency=0.01, speed=3)[0] == pytest.approx(other.end - 1, rel=0.01)
+    assert replay(trace, run, latency=7, speed=3)[0] == pytest.approx(other.end - 1, rel=0.01)
 
 
 @pytest.mark.parametrize(("beside", "most_wrong"), [*zip(BESIDE, (0.15, 0.01, 0, 0), strict=True)])

@@ -152,6 +152,7 @@ def test_damage_is_named_with_its_line(tmp_path, records, line, message):
     assert caught.value.place.line == line
 
 
+@IGNORE_WARNINGS
 def test_random_damage_is_refused_or_replays(tmp_path):
     rng = random.Random(0)
     refused = 0
@@ -168,6 +169,7 @@ def test_random_damage_is_refused_or_replays(tmp_path):
     assert 100 < refused < 450
 
 
+@IGNORE_WARNINGS
 def test_the_recorded_timeline_is_the_run_as_it_happened(tmp_path):
     timeline = recorded_timeline(write(tmp_path, task(1, 1.001, 2.001, gpu=True), task(2, 2, 6)))
     assert [worker.name for worker in timeline.workers] == ["gpu0", "cpu0"]

@@ -24,7 +24,7 @@ from hetsim.core.timeline import (
 )
 from hetsim.formats.starpu.recorded_messages import with_messages
 from hetsim.formats.starpu.recording import KernelKey, Recording, kernel_key
-from hetsim.formats.starpu.trace import read_recording
+from hetsim.formats.starpu.trace import checked_recording
 
 _WorkerId = tuple[int, int]  # a rank, and StarPU's id for a worker there
 _ClassKey = tuple[int, KernelKey]  # A task can run only on its own rank.
@@ -36,7 +36,7 @@ def recorded_timeline(path: Path) -> Timeline:
 
     Nor does it say when a worker took a task, so `taken` and `fetched` equal `start`.
     """
-    return timeline_of(read_recording(path))
+    return timeline_of(checked_recording(path))
 
 
 def timeline_of(recording: Recording) -> Timeline:

@@ -31,15 +31,21 @@ def read_trace(path: Path, durations: str = "models") -> TaskGraph:
     """With `durations="trace"` each task lasts what it did; else the platform's models decide."""
     if durations not in DURATIONS:
         raise InputError(f"unknown durations '{durations}'", fix=suggest(durations, DURATIONS))
-    recording = read_recording(path)
-    for remark in (*recording.remarks, *check_replay(recording)):
-        warn(f"{path}: {remark}")
+    recording = checked_recording(path)
     if durations == "trace":
         for (step, job, run), task in zip(recording.runs(), recording.graph.tasks(), strict=True):
             time = task.kernel.recorded_time | {recording.family(job): run.end - run.start}
             task.kernel = replace(task.kernel, time=time)
             recording.graph.steps[step] = task
     return recording.graph
+
+
+def checked_recording(path: Path) -> Recording:
+    """Warns of what had to be guessed or left out, and if the trace does not explain its time."""
+    recording = read_recording(path)
+    for remark in (*recording.remarks, *check_replay(recording)):
+        warn(f"{path}: {remark}")
+    return recording
 
 
 def read_recording(path: Path) -> Recording:
