@@ -91,22 +91,22 @@ class SweepResult:
 
     def figure(self, name: str) -> Floats:
         """A column of the table as an array with an axis per dimension. Failed points are NaN."""
-        if name not in self._figures:
-            values = [outcome.figures.get(name, np.nan) for outcome in self.outcomes]
-            self._figures[name] = np.array(values, dtype=float).reshape(self.shape)
-        return self._figures[name]
-
-    @cached_property
-    def _figures(self) -> dict[str, Floats]:
-        return {}
+        values = [outcome.figures.get(name, np.nan) for outcome in self.outcomes]
+        return np.array(values, dtype=float).reshape(self.shape)
 
     def mean(self, name: str, configuration: Configuration) -> float:
         """A column's geometric mean over the cases that it finished; NaN if one lacks it."""
-        own = self._holding(configuration.positions)
-        values = self.figure(name)[own][np.isfinite(self.times[own])]
-        if len(values) == 1 or not values.all():
-            return float(values.min())
-        return float(geometric_mean(values))
+        if name not in self._means:
+            cases = tuple(n for n in range(len(self.shape)) if n not in self.choices)
+            finished = np.isfinite(self.times)
+            roots = 1 / np.maximum(finished.sum(axis=cases, keepdims=True), 1)
+            self._means[name] = np.prod(self.figure(name) ** roots, axis=cases, where=finished)
+        return float(self._means[name][tuple(configuration.positions.values())])
+
+    @cached_property
+    def _means(self) -> dict[str, Floats]:
+        """Those that were asked for, by column, each with an axis for each choice."""
+        return {}
 
     def longest(self, configuration: Configuration) -> float:
         """The time of its slowest case, at the top of that case's range."""

@@ -16,9 +16,8 @@ MAX_POINTS: Final = 100_000
 SCHEDULERS: Final = "schedulers"
 TRACE: Final = "workload.trace"
 LINK_SPEED: Final = "link_speed"  # a factor on all links; no scenario has such a key
-NODES: Final = "platform.nodes"
 
-_SYNONYMS = {"scheduler": SCHEDULERS, "nodes": NODES}
+_SYNONYMS = {"scheduler": SCHEDULERS, "nodes": "platform.nodes"}
 _NUMBER = r"(-?\d{1,18}(?:\.\d{1,18})?)"
 _RANGE = re.compile(rf"{_NUMBER} *\.\. *{_NUMBER}(?: +by +{_NUMBER})?")
 _GRAPH_SUFFIXES = (".yaml", ".yml", ".json", ".dot", ".gv", ".xml", ".dax", ".stg", ".rec")
