@@ -3,11 +3,11 @@ name: h100x8-nvlink
 source: Eight H100s joined by NVLink. Models are measured on one H100; the rest is assumed.
 cpus:
   - name: host
-    kind: xeon-family6-model207
+    kind: xeon-family6-model143
     workers: 8
     memory: 125.75 GiB
-    memory_bandwidth: 5.121 GB/s
-    flop_rate: {float32: 51.17 GFlop/s, float64: 24.81 GFlop/s}
+    memory_bandwidth: 5.177 GB/s
+    flop_rate: {float32: 32.42 GFlop/s, float64: 16.82 GFlop/s}
     power: {idle: 60 W, busy: 180 W}
     source: Assumed to be the 16 cores of h100, less one for each GPU's driver. The power is assumed.
 gpus:
@@ -15,8 +15,8 @@ gpus:
     name: gpu0
     kind: h100
     memory: 79.125 GiB
-    staging_upload: 6.104 GB/s
-    staging_download: 16.61 GB/s
+    staging_upload: 5.453 GB/s
+    staging_download: 12.52 GB/s
     power: {idle: 128.8 W, busy: 640.4 W, measured_on: h100}
     source: Assumed to be like the GPU that was measured for h100.
   - {<<: *h100, name: gpu1}
@@ -31,11 +31,12 @@ links:
   - &pcie
     from: host
     to: gpu0
-    bandwidth: 46.03 GB/s
-    latency: 4.026 us
-    reverse_bandwidth: 40.21 GB/s
-    reverse_latency: 2.727 us
-    total_bandwidth: 61.84 GB/s
+    bandwidth: 42.32 GB/s
+    latency: 4.104 us
+    reverse_bandwidth: 41.61 GB/s
+    reverse_latency: 2.759 us
+    total_bandwidth: 54.01 GB/s
+    total_share: 0.4153
     source: Assumed to be like the link that was measured for h100, and shared with no other GPU.
   - {<<: *pcie, to: gpu1}
   - {<<: *pcie, to: gpu2}
@@ -58,28 +59,6 @@ links:
   - {<<: *nvlink, from: gpu5}
   - {<<: *nvlink, from: gpu6}
   - {<<: *nvlink, from: gpu7}
-# The overheads that were fitted for h100, assumed to fall on a thread for each worker.
-runtime:
-  model_launch_costs: true
-  fetches_in_flight: 4
-  prefetches_in_flight: 2
-  submit_overhead: 1 us
-  push_overhead: 1.65 us
-  operand_overhead: 235 ns
-  retire_overhead: 5.34 us
-  poll_overhead: 38.7 ns
-  placement_overhead: 1.29 us
-  candidate_overhead: 132 ns
-  launch_overhead: 9.21 us
-  copy_overhead: 12.4 us
-  buffer_overhead: 17.8 us
-  eviction_overhead: 1.2 us
-  scan_overhead: 23.2 ns
-  gpu_latency: 155 ns
-  upload_latency: 9.22 us
-  copy_latency: 155 ns
-  pageable_latency: 3.79 us
-  cpu_launch_overhead: 876 ns
-  handover_overhead: 77.7 us
-  cpu_latency: 1.17 us
+# The overheads are assumed to fall on a thread for each worker.
+runtime: {preset: hetsim, single_host_thread: false}
 models: h100.models.json

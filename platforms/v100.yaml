@@ -1,31 +1,18 @@
-name: v100
-source: One V100 SXM2 16 GB in the host of h100. Its figures are published, and its times are carried from h100's.
-cpus:
-  - {name: host, kind: xeon-family6-model207, workers: 15, memory: 125.75 GiB, memory_bandwidth: 5.121 GB/s, flop_rate: {float32: 51.17 GFlop/s, float64: 24.81 GFlop/s}, source: assumed to be the host of h100}
+format: 1
+extends: h100
+source: One V100 in the host of h100. Its figures are published, and its times are carried from h100's.
+cpus:  # those of h100, without their power, since this GPU's has not been measured
+  - name: host
+    kind: xeon-family6-model143
+    workers: 15
+    memory: 125.75 GiB
+    memory_bandwidth: 5.177 GB/s
+    flop_rate: {float32: 32.42 GFlop/s, float64: 16.82 GFlop/s}
+    source: assumed to be the host of h100
 gpus:
-  - {name: gpu0, kind: v100, staging_upload: 6.104 GB/s, staging_download: 16.61 GB/s, source: "Figures: published. Staging: assumed to be that of h100. Page size and fault cost: assumed."}
-runtime:
-  single_host_thread: true
-  model_launch_costs: true
-  fetches_in_flight: 4
-  prefetches_in_flight: 2
-  submit_overhead: 1 us
-  push_overhead: 1.65 us
-  operand_overhead: 235 ns
-  retire_overhead: 5.34 us
-  poll_overhead: 38.7 ns
-  placement_overhead: 1.29 us
-  candidate_overhead: 132 ns
-  launch_overhead: 9.21 us
-  copy_overhead: 12.4 us
-  buffer_overhead: 17.8 us
-  eviction_overhead: 1.2 us
-  scan_overhead: 23.2 ns
-  gpu_latency: 155 ns
-  upload_latency: 9.22 us
-  copy_latency: 155 ns
-  pageable_latency: 3.79 us
-  cpu_launch_overhead: 876 ns
-  handover_overhead: 77.7 us
-  cpu_latency: 1.17 us
-models: h100.models.json
+  - name: gpu0
+    kind: v100
+    staging_upload: 5.453 GB/s
+    staging_download: 12.52 GB/s
+    source: "Figures: published. Staging: assumed to be that of h100. Page size and fault cost: assumed."
+links:  # none, so the GPU has the published link of its kind

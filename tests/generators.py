@@ -3,7 +3,7 @@
 from random import Random
 
 from hetsim.core.graph import TaskGraph
-from hetsim.core.parameters import PRESETS, RuntimeChoice
+from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.platform import Gpu, Host, Link, Platform, Use
 from hetsim.core.program import (
     COMMUTE,
@@ -99,7 +99,7 @@ def _random_link(rng, start, end):
 
 
 def random_runtime(rng):
-    preset = rng.choice(list(PRESETS))
+    preset = rng.choice(["ideal", "starpu", "starpu-simgrid"])  # those that every release has
     if rng.random() < 0.5:
         return RuntimeChoice(preset)
     choices = {name: [0.0, 2e-6, 1e-4] for name in OVERHEADS} | {

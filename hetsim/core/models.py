@@ -27,6 +27,7 @@ class Measurement:
     launch: float = 0.0  # seconds that a call takes from the thread that drives the GPUs
     # Seconds with nothing else running: on one CPU worker, or from a call to an idle GPU.
     alone: float = 0.0
+    waiting: float = 0.0  # the part of a CPU's mean that calls spent queueing for each other
     predicted: float | None = None  # what schedulers believe, where that differs from the mean
     flops: float = 0.0
     power: float = 0.0  # as in a Model
@@ -70,6 +71,7 @@ class Estimate:
     implementation: str = ""
     lead: float = 0.0  # from a call until an idle GPU starts on it
     share_alone: float = 1.0  # of `seconds`, on a CPU whose other workers are idle
+    share_waiting: float = 0.0  # of `seconds`; see `Measurement.waiting`
     power: float = 0.0  # as in a Model
 
 
@@ -132,6 +134,7 @@ class Model:
             self.implementation,
             max(row.alone - row.mean, 0.0),
             row.alone / row.mean if 0 < row.alone < row.mean else 1.0,
+            min(row.waiting / row.mean, 1.0) if row.mean else 0.0,
         )
 
 

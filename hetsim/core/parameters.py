@@ -1,8 +1,8 @@
 """Every overhead and limit of the runtime, and the presets that are sets of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hetsim.core.errors import InputError, suggest
 
@@ -59,6 +59,12 @@ class RuntimeParameters:
     )
     crowded_slowdown: float = _parameter(
         0.0, "factor", "beyond those, overheads grow too: by this share, with all workers busy"
+    )
+    cold_launch: float = _parameter(
+        0.0,
+        "factor",
+        "starting a kernel takes the host longer by this share of the geometric mean of its usual "
+        "time and the pause since that codelet, or CPU worker, last had one (at most 0.1 s)",
     )
     model_launch_costs: bool = _parameter(
         False, "switch", "in a run with a GPU, a kernel also takes the host time in its model"
@@ -125,19 +131,67 @@ class RuntimeParameters:
                 )
 
 
-_STARPU_RULES = RuntimeParameters(
-    fetches_in_flight=5,
-    prefetches_in_flight=2,
-    transfer_estimate_factor=2.0,
-    transfer_estimate_per_gpu=True,
+class Merged(NamedTuple):
+    """One parameter that sets several. Those can still be given one by one, and then prevail."""
+
+    unit: str
+    meaning: str
+    parts: Callable[[Any], dict[str, Any]]
+
+
+MERGED: Mapping[str, Merged] = {
+    "copies_in_flight": Merged(
+        "count",
+        "a demanded copy is issued while fewer than this are on its route; a prefetch, while "
+        "fewer than this and than 2",
+        lambda most: {"fetches_in_flight": most, "prefetches_in_flight": min(most, 2)},
+    ),
+    "cautious_estimates": Merged(
+        "switch",
+        "schedulers multiply size / bandwidth by twice the number of GPUs in use",
+        lambda on: {"transfer_estimate_factor": 1.0 + on, "transfer_estimate_per_gpu": on},
+    ),
+    "starpu_eviction": Merged(
+        "switch",
+        "clean buffers are evicted first, a driver launches nothing while it writes one back, "
+        "and a prefetch for writing already invalidates the other replicas",
+        lambda on: dict.fromkeys(("evict_clean_first", "blocking_eviction", "early_ownership"), on),
+    ),
+    "cleaning": Merged(
+        "fraction",
+        "with a smaller share of clean buffers, a GPU writes back until twice as many are clean",
+        lambda share: {"clean_minimum": share, "clean_target": min(2 * share, 1.0)},
+    ),
+}
+# No run tells these apart from the parameter beside them, which now takes their time. They are 0 in
+# every preset and new calibration, and have their effect where a file gives them.
+SUPERSEDED: Mapping[str, str] = {
+    "cpu_launch_overhead": "handover_overhead",
+    "eviction_overhead": "buffer_overhead",
+    "candidate_overhead": "placement_overhead",
+    "gpu_latency": "launch_overhead",
+    "copy_latency": "copy_overhead",
+    "pageable_latency": "copy_overhead",
+}
+
+
+def _spelt_out(**values: Any) -> dict[str, Any]:
+    """With every merged parameter replaced by its parts."""
+    parts: dict[str, Any] = {}
+    for name, merged in MERGED.items():
+        if name in values:
+            parts |= merged.parts(values.pop(name))
+    return parts | values
+
+
+_STARPU_RULES = _spelt_out(
+    copies_in_flight=5,
+    cautious_estimates=True,
+    starpu_eviction=True,
+    cleaning=0.05,
     usable_memory=0.9,
     slab_size=32 * 2**20,
-    evict_clean_first=True,
-    blocking_eviction=True,
     drop_dead_temporaries=False,
-    early_ownership=True,
-    clean_minimum=0.05,
-    clean_target=0.10,
     # The costs that StarPU 1.4.12 charges in its own simulation.
     submit_overhead=1e-6,
     push_overhead=1e-6,
@@ -149,10 +203,36 @@ _STARPU_RULES = RuntimeParameters(
     pinning_overhead=650e-6,
 )
 
+# How hetsim's real machine works. With a second copy queued, a link does not wait for the host.
+HETSIM_RULES: Mapping[str, Any] = {
+    "single_host_thread": True,
+    "model_launch_costs": True,
+    "copies_in_flight": 4,
+}
+
 PRESETS: Mapping[str, RuntimeParameters] = {
     "ideal": RuntimeParameters(),
+    "hetsim": RuntimeParameters(
+        **_spelt_out(**HETSIM_RULES),
+        # Measured and fitted as `hetsim calibrate` does, for the compiled engine under Python 3.12,
+        # on virtual machines with 16 Xeon cores and a Hopper GPU.
+        submit_overhead=0.62e-6,
+        push_overhead=1.24e-6,
+        operand_overhead=0.41e-6,
+        launch_overhead=16e-6,
+        handover_overhead=94e-6,
+        copy_overhead=18e-6,
+        buffer_overhead=3.4e-6,
+        placement_overhead=1.24e-6,
+        scan_overhead=0.04e-6,
+        upload_latency=15e-6,
+        cpu_latency=111e-6,
+        uncontended_workers=7,
+        crowded_slowdown=0.28,
+        cold_launch=0.029,
+    ),
     "starpu": replace(
-        _STARPU_RULES,
+        RuntimeParameters(**_STARPU_RULES),
         # Medians in ten traces of native StarPU on a Xeon host with an H100. Importing a
         # machine's own traces replaces them.
         submit_overhead=8e-6,
@@ -160,7 +240,7 @@ PRESETS: Mapping[str, RuntimeParameters] = {
         # Fitted to the same traces, where an idle GPU wins 2 races in 3 against 7 idle cores.
         idle_backoff=7e-6,
     ),
-    "starpu-simgrid": replace(_STARPU_RULES, topology_known=False),
+    "starpu-simgrid": RuntimeParameters(**_STARPU_RULES, topology_known=False),
 }
 
 
@@ -178,8 +258,8 @@ def resolve_runtime(platform: RuntimeChoice, scenario: RuntimeChoice) -> Runtime
     if preset not in PRESETS:
         raise InputError(f"unknown runtime '{preset}'", fix=suggest(preset, PRESETS))
     inherited = platform.values if scenario.preset in ("", platform.preset) else {}
-    values = {**inherited, **scenario.values}
-    names = [parameter.name for parameter in fields(RuntimeParameters)]
+    values = _spelt_out(**inherited) | _spelt_out(**scenario.values)
+    names = [*(parameter.name for parameter in fields(RuntimeParameters)), *MERGED]
     for name in values:
         if name not in names:
             raise InputError(f"unknown runtime parameter '{name}'", fix=suggest(name, names))

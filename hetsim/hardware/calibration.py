@@ -25,6 +25,7 @@ from hetsim.hardware.timing import (
     blas_threads,
     require_memory,
     time_on_gpu,
+    typical,
     wait_until_idle,
 )
 
@@ -62,8 +63,9 @@ def summarise(samples: Samples, operands: Operands, flops: float) -> Measurement
         count=len(durations),
         samples=tuple(map(rounded, groups)),
         slowest=rounded(durations[-1]),
-        launch=rounded(median(samples.launches)) if samples.launches else 0.0,
+        launch=rounded(typical(samples.launches)) if samples.launches else 0.0,
         alone=rounded(samples.alone),
+        waiting=rounded(samples.waiting),
         flops=round(flops),
         power=samples.power,
     )
@@ -171,8 +173,6 @@ class Calibrator:
             doing(f"{name} on the CPUs")
             with blaming(name, "cpu"):
                 samples = timer.time(sample, prepare)
-                if self._gpu_labels:
-                    samples.launches = timer.interruption(sample, prepare, samples.alone)
             yield _timed(sample, wide_label(self._cpu_kind, cores), implementation, samples)
 
     def _time_on_gpus(self, sample: SampleTask, doing: Callable[[str], None]) -> Iterator[Timed]:

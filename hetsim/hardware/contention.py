@@ -1,15 +1,16 @@
 """How much CPU workers slow each other down, and how many can be busy before they do."""
 
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import median
 
 from hetsim.hardware.builtin import app_workload
 from hetsim.hardware.probe import Affinity
 from hetsim.hardware.serial import SampleTasks, SerialRun
 from hetsim.hardware.timing import CpuTimer, Effort, wait_until_idle
 
-_EFFORT = Effort(samples=8, seconds=0.05, budget=0.15, warm_up=0.005)
-_ROUNDS = 3
+# Threads that have just woken share cores for a while, until the system has spread them out.
+_EFFORT = Effort(samples=8, seconds=0.15, budget=0.25, warm_up=0.06)
+_ROUNDS = 5
 
 
 def measure_contention(affinities: Sequence[Affinity]) -> dict[str, float]:
@@ -29,7 +30,7 @@ def measure_contention(affinities: Sequence[Affinity]) -> dict[str, float]:
     timer = CpuTimer(affinities, _EFFORT)
 
     def seconds(workers: int) -> float:
-        return fmean(timer.durations(sample, sample.codelet.cpu[""], workers, _EFFORT))
+        return median(timer.on_workers(sample, sample.codelet.cpu[""], workers, _EFFORT).durations)
 
     rounds = [[seconds(workers) for workers in (1, everyone, half)] for _ in range(_ROUNDS)]
     alone, with_all, with_half = map(median, zip(*rounds, strict=True))

@@ -17,14 +17,16 @@ from hetsim.hardware.timing import StreamClock, in_bound_threads
 
 _SMALL = 1024
 _LARGE = 64 * 2**20
-_PIECES = 4  # large copies take turns on this many buffers, which outgrow the host's caches
+_PIECES = 4  # copies go round a buffer of this many large ones, which outgrows the host's caches
+# Both directions together carry a tenth less in copies the size of a tile than in large ones.
+_TILES_IN_LARGE = 8
 _REPEATS = 12
 _ROUNDS = 9
 _PEER_ACCESS_ALREADY_ENABLED = 704  # a cudaError_t that CuPy does not export
 _STEADY = 0.75  # the slowest round, as a share of the fastest
 _SAME_RATE = 0.97  # rates this close differ by noise alone
 
-Copy = Callable[[tuple[int, int]], None]  # queues one piece, or the start of it: number and bytes
+Copy = Callable[[tuple[int, int]], None]  # queues one piece, given its number and its bytes
 
 
 def _copier(destination: int, source: int) -> Copy:
@@ -32,7 +34,8 @@ def _copier(destination: int, source: int) -> Copy:
     from cupy.cuda import get_current_stream, runtime
 
     def copy(piece: tuple[int, int]) -> None:
-        offset, size = piece[0] % _PIECES * _LARGE, piece[1]
+        number, size = piece
+        offset = number * size % (_PIECES * _LARGE)
         stream = get_current_stream().ptr
         runtime.memcpyAsync(
             destination + offset, source + offset, size, runtime.memcpyDefault, stream
@@ -63,15 +66,16 @@ def _rates_together(copies: tuple[Copy, Copy]) -> list[float]:
 
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in copies]
     marks: list[list[Any]] = [[], []]
-    for piece in range(2 * _REPEATS):
+    half = _REPEATS * _TILES_IN_LARGE
+    for piece in range(2 * half):
         for stream, copy, events in zip(streams, copies, marks, strict=True):
             with stream:
-                copy((piece, _LARGE))
+                copy((piece, _LARGE // _TILES_IN_LARGE))
                 events.append(stream.record())
     for stream in streams:
         stream.synchronize()
     # Only the first half counts, since the faster direction ends early and leaves the other alone.
-    spans = [cupy.cuda.get_elapsed_time(events[0], events[_REPEATS]) / 1e3 for events in marks]
+    spans = [cupy.cuda.get_elapsed_time(events[0], events[half]) / 1e3 for events in marks]
     return [_REPEATS * _LARGE / span for span in spans]
 
 

@@ -5,7 +5,7 @@ Each stresses other overheads. None is the graph of any app.
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from hetsim.core.graph import TaskGraph
@@ -26,7 +26,8 @@ from hetsim.hardware.builtin.gemm import GEMM
 from hetsim.hardware.builtin.routines import A, C, blas_codelet
 from hetsim.hardware.codelet import Array, Call, Codelet, HostArray, Workload
 
-_TASKS = 160
+_TASKS = 320  # with fewer, the cold start of a run would weigh on every task
+_CPU_TASKS = 160
 _LANES = 8  # independent chains, enough to keep a pipeline full
 _LAG = 17
 _BALLAST = 64 * 2**20
@@ -94,6 +95,8 @@ class Shape:
     mode: int = READ_WRITE
     hints: int = 0  # after each task; they cost a submission and a push, and no more
     uploads: int = 0  # large ones that no task needs, which keep the link busy
+    tasks: int = _TASKS
+    pinned: bool = False  # the GPU's codelets are kept from the CPUs, as a greedy scheduler needs
 
     @property
     def datum_size(self) -> int:
@@ -104,7 +107,7 @@ class Shape:
 class Micro:
     shape: Shape
     scheduler: str = "eager"
-    all_workers: bool = False  # else one GPU, or one CPU worker
+    cpu_workers: int | None = 0  # at most; None is all of them
     synchronous: bool = False
     data: DataRules = field(default_factory=DataRules)
     buffers: int | None = None  # how many data fit on the GPU
@@ -114,7 +117,7 @@ class Micro:
         return any(CODELETS[name].gpu for name in self.shape.codelets)
 
 
-def workload_of(shape: Shape, tasks: int = _TASKS) -> Workload:
+def workload_of(shape: Shape) -> Workload:
     graph = TaskGraph("micro-graph")
 
     def declare(name: str, number: int) -> list[int]:
@@ -126,9 +129,10 @@ def workload_of(shape: Shape, tasks: int = _TASKS) -> Workload:
         ballast = (graph.declare(Datum("ballast", _BALLAST)),)
         for action in (Action.ALLOCATE, *[Action.UPLOAD] * shape.uploads):
             graph.append(Directive(action, ballast, asynchronous=True))
-    kernels = [Kernel(name, device="" if CODELETS[name].gpu else "cpu") for name in shape.codelets]
+    gpu = "gpu" if shape.pinned else ""
+    kernels = [Kernel(name, device=gpu if CODELETS[name].gpu else "cpu") for name in shape.codelets]
     modes = (READ,) * shape.reads + (shape.mode,)
-    for n in range(tasks):
+    for n in range(shape.tasks):
         reads = [
             inputs[(n * shape.reads + k) % len(inputs)]
             if inputs
@@ -142,51 +146,56 @@ def workload_of(shape: Shape, tasks: int = _TASKS) -> Workload:
 
 
 _WEB = Shape(outputs=43, inputs=0)
-_FRESH = Shape(outputs=_TASKS, mode=WRITE)  # no task has all its buffers, so dmdas scans them all
+# No task has all its buffers, so dmdas scans the many operands of all that are queued.
+_FRESH = Shape(_BARE, side=8, outputs=_TASKS, inputs=12, reads=12, mode=WRITE)
 _CYCLE = Shape(outputs=5 * _LANES, inputs=5 * _LANES)
 _ROUND_TRIP = Shape(_BARE, side=8, outputs=1, reads=0)
 _ONE_WAY = Shape(_BARE, side=8, outputs=1, reads=0, mode=WRITE)
 _EVERY_KERNEL = DataRules(policy=Policy.COPY_EVERY_KERNEL)
-_STAGED = DataRules(policy=Policy.COPY_EVERY_KERNEL, pinned=False)
 ON_GPU = (
     Micro(Shape(_BARE, reads=0)),
-    Micro(Shape(_BARE, inputs=5, reads=5), "ws"),
+    Micro(Shape(_BARE, side=8, inputs=12, reads=12), "ws"),
     Micro(_WEB),
+    Micro(Shape(outputs=_TASKS, mode=WRITE)),
     Micro(_FRESH),
     Micro(_FRESH, "dmdas"),
     Micro(Shape(hints=3), "ws"),
     Micro(Shape(), synchronous=True),
-    Micro(Shape(uploads=16), synchronous=True),
+    Micro(Shape(uploads=16, tasks=_TASKS // 2), synchronous=True),
     Micro(Shape(outputs=1), "dmda"),
     Micro(_WEB, "dmda"),
-    Micro(_WEB, "dmda", all_workers=True),
+    Micro(_WEB, "dmda", cpu_workers=None),
     Micro(Shape(inputs=_TASKS), "ws"),
     Micro(Shape(inputs=_TASKS), "dmda"),
     Micro(_CYCLE, buffers=3 * _LANES),
     Micro(_CYCLE, "dmda", buffers=3 * _LANES),
-    Micro(Shape(_BARE, side=896, outputs=12, inputs=12, reads=1, mode=WRITE), buffers=_LANES),
+    Micro(
+        Shape(_BARE, side=896, outputs=12, inputs=12, reads=1, mode=WRITE, tasks=_TASKS // 2),
+        buffers=_LANES,
+    ),
     Micro(_ROUND_TRIP, data=_EVERY_KERNEL),
     Micro(_ONE_WAY, data=_EVERY_KERNEL, synchronous=True),
-    Micro(_ROUND_TRIP, data=_STAGED, synchronous=True),
 )
 # Where there is no GPU, these give the overheads that all workers share.
-_EMPTY = ("empty",)
-ON_ONE_CPU = (
-    Micro(Shape(_EMPTY, side=8, reads=0)),
-    Micro(Shape(_EMPTY, side=8, inputs=5, reads=5)),
-    Micro(Shape(_EMPTY, side=8, hints=3)),
-    Micro(Shape(_EMPTY, side=8), "dmda"),
-)
+_EMPTY = Shape(("empty",), side=8, tasks=_CPU_TASKS)
+_CPU_WEB = replace(_WEB, codelets=("work", "other work"), tasks=_CPU_TASKS)
 ON_CPUS = (
-    Micro(Shape(("work",), side=96, outputs=1), all_workers=True),
-    Micro(Shape(("work", "other work"), outputs=43, inputs=0), "dmda", all_workers=True),
+    Micro(replace(_EMPTY, reads=0), cpu_workers=1),
+    Micro(replace(_EMPTY, inputs=12, reads=12), cpu_workers=1),
+    Micro(replace(_EMPTY, hints=3), cpu_workers=1),
+    Micro(_EMPTY, "dmda", cpu_workers=1),
+    Micro(Shape(("work",), side=96, outputs=1, tasks=_CPU_TASKS), cpu_workers=None),
+    Micro(_CPU_WEB, "dmda", cpu_workers=None),
 )
-# Workers and the event loop then contend for the GIL.
-ON_BOTH = tuple(
-    Micro(Shape(codelets, outputs=43, inputs=0), scheduler, all_workers=True)
-    for codelets, scheduler in (
-        (("work", "product", "other work", "solve"), "dmda"),
-        (("work", "product", "update", "other work", "product", "solve"), "dmda"),
-        (("work", "other work", "product"), "dmdas"),
-    )
+# Workers and the event loop contend for the GIL. Workers get tasks now and then, or all the time.
+_RARELY = ("work", "product", "update", "product", "first", "product", "solve", "product")
+_MOSTLY = Shape(("work", "other work", "work", "product"), side=160, outputs=44, pinned=True)
+ON_BOTH = (
+    Micro(replace(_WEB, codelets=_RARELY), "dmda", cpu_workers=None),
+    Micro(replace(_WEB, codelets=("work", "product", "other work", "solve")), "dmda", None),
+    Micro(replace(_WEB, codelets=("work", "product", "update", "solve")), "dmdas", None),
+    Micro(_MOSTLY, cpu_workers=None),
+    Micro(_MOSTLY, "ws", cpu_workers=4),
+    Micro(replace(_MOSTLY, codelets=("work", "first"), side=96), cpu_workers=4),
+    Micro(replace(_MOSTLY, side=96, outputs=5), cpu_workers=None),
 )

@@ -1,5 +1,6 @@
 """Timing one kind of task under the conditions in which a run meets it."""
 
+import json
 import math
 import sys
 import threading
@@ -7,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 from statistics import fmean, median
-from time import perf_counter, process_time, sleep
+from time import perf_counter, process_time, sleep, thread_time
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,13 @@ _CPU_WORKING_SET = 8 * 2**20
 _LONE_WORKING_SET = 96 * 2**20  # one worker has the shared cache to itself, and must outgrow that
 _GPU_WORKING_SET = 2**30
 _ALIGNMENT = 256
-_INTERRUPTING_CALLS = 9
+_LONE_SPELLS = 3
+_QUEUEING = 0.2  # workers that wait for a smaller share of their time are not queueing
 _SWITCH_INTERVAL = 5e-6
 # The most host time that is queued behind a held stream; far more would fill the driver's queue.
 _LONGEST_BATCH = 2e-3
+
+_DOCUMENT = [{"numbers": list(range(20)), "text": "x" * 30}] * 4
 
 _HOLD = r"""
 __global__ void hold(long long nanoseconds) {
@@ -67,6 +70,7 @@ class Samples:
     durations: list[float] = field(default_factory=list)
     launches: list[float] = field(default_factory=list)  # as in a Measurement
     alone: float = 0.0  # as in a Measurement
+    waiting: float = 0.0  # likewise
     power: float = 0.0  # likewise
 
 
@@ -156,78 +160,56 @@ class CpuTimer:
         self._memories: list[HostArray] = [np.empty(0, np.uint8) for _ in self._affinities]
 
     def time(self, sample: SampleTask, prepare: Prepare) -> Samples:
-        durations = self.durations(sample, prepare, len(self._affinities), self._effort)
+        samples = self.on_workers(sample, prepare, len(self._affinities), self._effort)
         if len(self._affinities) == 1:
-            return Samples(durations)
+            return Samples(samples.durations)
+        samples.alone = self._alone(sample, prepare)
+        mean = fmean(samples.durations)
+        waiting = min(samples.waiting, mean - samples.alone)  # a codelet may also wait by itself
+        samples.waiting = waiting if waiting > _QUEUEING * mean else 0.0
+        return samples
+
+    def _alone(self, sample: SampleTask, prepare: Prepare) -> float:
+        """On several cores in turn, since any one may share its hardware with a stranger."""
         effort = self._effort
-        briefly = Effort(effort.samples // 4, effort.seconds / 3, effort.budget / 4, effort.warm_up)
-        return Samples(durations, alone=fmean(self.durations(sample, prepare, 1, briefly)))
+        briefly = Effort(effort.samples // 6, effort.seconds / 4, effort.budget / 8, effort.warm_up)
+        means: list[float] = []
+        for first in range(min(len(self._affinities), _LONE_SPELLS)):
+            means.append(fmean(self.on_workers(sample, prepare, 1, briefly, first).durations))
+            if means[0] > effort.budget / 2:
+                break
+        return median(means)
 
-    def _call(self, worker: int, sample: SampleTask, prepare: Prepare) -> Call:
-        use_own_blas(worker, self._affinities[worker], self._cores)
-        return prepare(sample.kernel, sample.data)
-
-    def interruption(self, sample: SampleTask, prepare: Prepare, alone: float) -> list[float]:
-        """How long each of a few calls keeps a busy Python thread, such as the event loop, from
-        running. Every array operation of a NumPy codelet takes the GIL from it.
-        """
-        from time import clock_gettime, pthread_getcpuclockid  # only Linux has both, and GPUs
-
-        calls = min(int(self._effort.budget / 4 / alone), _INTERRUPTING_CALLS) if alone else 0
-        watcher: SimpleQueue[int] = SimpleQueue()
-        done = threading.Event()
-        lost: list[float] = []
-
-        def work(worker: int) -> None:
-            if worker:
-                watcher.put(pthread_getcpuclockid(threading.get_ident()))
-                while not done.is_set():
-                    pass
-                return
-            memory = self._memories[0][: _padded_size(sample)]
-            operands = _Operands(sample, sample.inputs, memory)
-            call, clock = self._call(worker, sample, prepare), watcher.get()
-            for _ in range(calls):
-                operands.restore()
-                before = perf_counter() - clock_gettime(clock)
-                call(operands.copies[0])
-                lost.append(max(perf_counter() - clock_gettime(clock) - before, 0.0))
-            done.set()
-
-        if calls:
-            with blas_threads(self._cores), prompt_handover():
-                in_bound_threads(self._affinities[:2], work, done.set)
-        return lost
-
-    def durations(
-        self, sample: SampleTask, prepare: Prepare, workers: int, effort: Effort
-    ) -> list[float]:
-        """The durations of calls while this many of the workers are busy."""
+    def on_workers(
+        self, sample: SampleTask, prepare: Prepare, workers: int, effort: Effort, first: int = 0
+    ) -> Samples:
+        """Times calls while this many of the workers are busy, from the `first` on."""
         size = _memory_for(sample, _LONE_WORKING_SET if workers == 1 else _CPU_WORKING_SET)
         require_memory(
             sum(max(size - kept.size, 0) for kept in self._memories[:workers]), sample.model
         )
         ready, stopped = threading.Barrier(workers), threading.Event()
-        early: list[float] = []
-        warm: list[float] = []
+        early: list[tuple[float, float]] = []  # of each call, the seconds in all and on its core
+        warm: list[tuple[float, float]] = []
         endings: list[float] = []  # of workers that have stopped
 
         def work(worker: int) -> None:
             if self._memories[worker].size < size:
                 self._memories[worker] = np.empty(size, np.uint8)
             operands = _Operands(sample, sample.inputs, self._memories[worker][:size])
-            call = self._call(worker, sample, prepare)
+            use_own_blas(first + worker, self._affinities[first + worker], self._cores)
+            call = prepare(sample.kernel, sample.data)
             ready.wait()
             begin = perf_counter()
             while not stopped.is_set():
                 for copy in operands.copies:
-                    start = perf_counter()
+                    on_core, start = thread_time(), perf_counter()
                     call(copy)
-                    end = perf_counter()
+                    end, on_core = perf_counter(), thread_time() - on_core
                     # A call that ran mostly after others had stopped had too much to itself.
                     if not endings or start + end < 2 * endings[0]:
                         warmed = start - begin > effort.warm_up
-                        (warm if warmed else early).append(end - start)
+                        (warm if warmed else early).append((end - start, on_core))
                     if endings or effort.suffices(len(warm), end - begin, end - start):
                         endings.append(end)
                         return
@@ -238,9 +220,10 @@ class CpuTimer:
             ready.abort()
 
         with blas_threads(self._cores):
-            in_bound_threads(self._affinities[:workers], work, stop)
+            in_bound_threads(self._affinities[first : first + workers], work, stop)
         # Beside a call that takes the whole budget, the cost of being the first is small.
-        return warm if len(warm) >= workers else early + warm
+        durations, on_cores = zip(*(warm if len(warm) >= workers else early + warm), strict=True)
+        return Samples(list(durations), waiting=fmean(durations) - fmean(on_cores))
 
 
 def wait_until_idle() -> None:
@@ -272,8 +255,16 @@ class StreamClock:
         self._events = [cupy.cuda.Event() for _ in range(_MOST_COPIES + 1)]
         self._elapsed = cupy.cuda.get_elapsed_time
 
+    def other_work(self) -> None:
+        """Stands for what a run does between two calls, which displaces them from the host's
+        caches. In a loop of its own, a call of several CuPy operations is a fifth quicker.
+        """
+        self._hold((1,), (1,), (0,))
+        json.loads(json.dumps(_DOCUMENT))
+
     def alone(self, call: Callable[[Any], object], argument: Any) -> Samples:
         """Times one call on an idle GPU, which includes any gaps that the host leaves."""
+        self.other_work()
         self._events[0].record()
         self._events[0].synchronize()
         return self._time(call, [argument], 0)[0]
@@ -320,19 +311,30 @@ def time_on_gpu(
     call, clock = prepare(sample.kernel, sample.data), StreamClock()
     clock.alone(call, operands.copies[0])  # the first call loads libraries and kernels
     _sample_gpu(clock, call, operands, Effort(2, effort.warm_up, math.inf, 0))
-    alone = _sample_gpu(clock, call, operands, Effort(effort.samples // 2, 0, effort.budget / 8, 0))
-    launch = median(alone.launches)
-    # A GPU's times vary little, so it needs enough samples but no least time.
-    sampling = Effort(effort.samples, 0, effort.budget / 2, 0)
+    # A shared host's speed changes many times a second, so its part is sampled twice, at length.
+    spell = Effort(effort.samples // 4, effort.seconds / 2, effort.budget / 8, 0)
+    before = _sample_gpu(clock, call, operands, spell)
     samples = Samples()
     if not sample.kernel.blocking:
-        samples = _sample_gpu(clock, call, operands, sampling, launch)
-        samples.alone = median(alone.durations)
-    if not samples.durations:
-        samples = _sample_gpu(clock, call, operands, sampling)
+        # A GPU's times vary little, so it needs enough samples but no least time.
+        sampling = Effort(effort.samples, 0, effort.budget / 2, 0)
+        samples = _sample_gpu(clock, call, operands, sampling, median(before.launches))
     if gauge is not None:
-        samples.power = _power(gauge, clock, call, operands, fmean(samples.durations), effort)
+        duration = fmean(samples.durations or before.durations)
+        samples.power = _power(gauge, clock, call, operands, duration, effort)
+    after = _sample_gpu(clock, call, operands, spell)
+    samples.launches = before.launches + after.launches
+    if samples.durations:
+        samples.alone = typical(before.durations + after.durations)
+    else:
+        samples.durations = before.durations + after.durations
     return samples
+
+
+def typical(times: Sequence[float]) -> float:
+    """The mean without the extreme sixth at each end. A median would jump between two speeds."""
+    cut = len(times) // 6
+    return fmean(sorted(times)[cut : len(times) - cut])
 
 
 def _power(

@@ -20,6 +20,9 @@ class CpuContention(Activity):
     """A kernel takes its time alone with few cores busy, and its model's time with all busy.
 
     In between, its pace is linear in their number. A launch's `end` is that at the present pace.
+
+    Short calls that were timed on all cores at once mostly queued for Python's interpreter lock.
+    That waiting is taken out of the kernel, and the calls take turns on the host's thread instead.
     """
 
     def __init__(
@@ -35,13 +38,16 @@ class CpuContention(Activity):
         self._running: list[_Running] = []
         self._timer: Timer | None = None
 
-    def start(self, launch: Launch, seconds: float) -> None:
-        """The launch's `start` has been set, and may be yet to come."""
+    def start(self, launch: Launch, seconds: float) -> float:
+        """The launch's `start` has been set, and may be yet to come. Returns its turn's length."""
         estimate = launch.cost.estimates[launch.node]
         assert estimate is not None
         cores = max(launch.cost.kernel.cores, self._width)
-        self._running.append(_Running(launch, cores, seconds * estimate.share_alone, seconds))
+        alone = seconds * estimate.share_alone
+        contended = max(seconds * (1 - estimate.share_waiting), alone)
+        self._running.append(_Running(launch, cores, alone, contended))
         self._repace()
+        return seconds * self._width / self._cores if estimate.share_waiting else 0.0
 
     def time_is_up(self) -> None:
         self._timer = None

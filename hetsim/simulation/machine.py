@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from random import Random
 from statistics import NormalDist
+from typing import Final
 
 from librt.vecs import vec
 
@@ -16,6 +17,9 @@ from hetsim.simulation.contention import CpuContention
 from hetsim.simulation.shared_gpu import SharedGpu
 from hetsim.simulation.streams import CopyStreams
 
+# After this many seconds, the host's caches hold nothing more of a call. The first is that cold.
+FULLY_COLD: Final = 0.1
+
 
 class Processor(Activity):
     """Runs one worker's kernels, one after another."""
@@ -23,6 +27,18 @@ class Processor(Activity):
     def __init__(self) -> None:
         self.queued: Fifo[Launch] = Fifo()
         self.free_at = 0.0
+        self.last_calls: dict[int, float] = {}  # when they ended, by cost on a GPU
+
+    def coldness(self, key: int, now: float, seconds: float, share: float) -> float:
+        """What a call of this many seconds takes more, since it has not been made for a while.
+
+        Misses grow with the square root of a cache's turnover, so this is a share of the geometric
+        mean of the call's time and the pause before it.
+        """
+        pause = min(max(now - self.last_calls.get(key, -FULLY_COLD), 0.0), FULLY_COLD)
+        extra = share * math.sqrt(seconds * pause)
+        self.last_calls[key] = now + seconds + extra
+        return extra
 
     def time_is_up(self) -> None:
         self.queued.take().ended()
@@ -34,6 +50,7 @@ class SimulatedMachine(Clock):
         super().__init__(parameters.single_host_thread, len(plan.first_hosts))
         self._launch_costs = parameters.model_launch_costs and bool(plan.platform.gpus)
         self._handover_overhead = parameters.handover_overhead
+        self._cold_launch = parameters.cold_launch
         self._gpu_latency = parameters.gpu_latency
         self._cpu_latency = parameters.cpu_latency
         self._upload_latency = parameters.upload_latency
@@ -67,6 +84,7 @@ class SimulatedMachine(Clock):
         seconds = launch.cost.seconds[launch.node]
         if len(self._luck):
             seconds *= self._noise(launch)
+        processor = self._processors[launch.worker]
         host_time = lead = 0.0
         if self._launch_costs:
             estimate = launch.cost.estimates[launch.node]
@@ -74,6 +92,12 @@ class SimulatedMachine(Clock):
             host_time, lead = estimate.launch, estimate.lead
         if launch.node >= self._host_count:
             start = self.now + self._gpu_latency
+            if self._cold_launch:
+                extra = processor.coldness(
+                    launch.cost.index, self.now, host_time, self._cold_launch
+                )
+                host_time += extra
+                lead += extra
             if self._launch_costs:  # the device cannot finish what is still being launched
                 start = max(start + lead, self.now + host_time - seconds)
             if self._upload_latency and self._streams.is_uploading(launch.node):
@@ -81,15 +105,18 @@ class SimulatedMachine(Clock):
         else:
             start = self.now + self._cpu_latency
             host_time += self._handover_overhead
+            if self._cold_launch:
+                extra = processor.coldness(0, self.now, host_time, self._cold_launch)
+                host_time += extra
+                start += extra
             if self._contention:
                 launch.start = start
-                self._contention[launch.thread.rank].start(launch, seconds)
-                return host_time
+                turn = self._contention[launch.thread.rank].start(launch, seconds)
+                return max(host_time, turn)
         if self._shared_gpus and launch.node >= self._host_count:
             launch.seconds = start - self.now + seconds
             self._shared_gpus[launch.worker].start_in_turn(launch)
             return host_time
-        processor = self._processors[launch.worker]
         launch.start = max(start, processor.free_at)
         launch.end = processor.free_at = launch.start + seconds
         processor.queued.add(launch)

@@ -6,12 +6,13 @@ import pytest
 
 from hetsim.core.graph import TaskGraph
 from hetsim.core.models import Measurement, Model, ModelSet
-from hetsim.core.parameters import RuntimeChoice
+from hetsim.core.parameters import HETSIM_RULES, RuntimeChoice
 from hetsim.core.platform import Gpu, Host, Link, Platform, Use
 from hetsim.core.program import Policy
 from hetsim.core.scenario import DataRules, Scenario, SchedulerChoice
 from hetsim.hardware import contention, micro
 from hetsim.hardware.probe import find_processors
+from hetsim.hardware.timing import Samples
 from hetsim.study.calibration import overheads
 from hetsim.study.simulate import simulate
 
@@ -122,7 +123,7 @@ def test_a_launch_is_slower_during_an_upload():
 @pytest.mark.filterwarnings("ignore:.*there is no model")
 def test_a_running_cpu_kernel_holds_up_the_next_launch_and_more_so_beside_a_gpu():
     machine, graph = platform(model("k", "cpu", 10.0, launch=1.0)), graph_of(("k", {}), ("k", {}))
-    runtime = {**overheads.RULES, "cpu_latency": 0.5, "handover_overhead": 0.25}
+    runtime = {**HETSIM_RULES, "cpu_latency": 0.5, "handover_overhead": 0.25}
     assert run(machine, graph, runtime=runtime).steps.start.tolist() == [0.5, 1.75]
     assert run(machine, graph, runtime=runtime, use=Use(gpus=0)).steps.start.tolist() == [0.5, 0.75]
 
@@ -147,19 +148,25 @@ def test_a_links_directions_share_its_total_unevenly():
 
 def test_the_fit_finds_known_overheads_despite_one_disturbed_run():
     truth = {"push_overhead": 7e-6, "operand_overhead": 0.5e-6, "retire_overhead": 20e-6}
-    rows = tuple(Measurement(size=256 * n, mean=1e-6) for n in range(1, 7))
+    rows = tuple(Measurement(size=256 * n, mean=1e-6) for n in range(1, 14))
     machine = platform(Model(codelet="empty", device="cpu", history=rows))
     observations = []
-    for each in micro.ON_ONE_CPU * 2:
-        graph = micro.workload_of(each.shape, tasks=20).graph
+    for each in micro.ON_CPUS[:4] * 2:
+        graph = micro.workload_of(replace(each.shape, tasks=20)).graph
         scenario = Scenario(
             platform=machine,
             graph=graph,
             use=Use(1, 0),
-            runtime=RuntimeChoice(values=overheads.RULES),
+            runtime=RuntimeChoice(values=HETSIM_RULES),
             data=DataRules(policy=Policy.CACHED),
         )
-        real = run(machine, graph, "dmda", {**overheads.RULES, **truth}, use=Use(1, 0)).makespan
+        real = run(
+            machine,
+            graph,
+            "dmda",
+            {**HETSIM_RULES, **truth, "submit_overhead": 3.5e-6, "placement_overhead": 7e-6},
+            use=Use(1, 0),
+        ).makespan
         observations.append(overheads.Observation(scenario, real * (1 if observations else 3)))
     found = overheads.fit(observations, dict.fromkeys(truth, 4e-6), {})
     assert found == pytest.approx(truth, rel=0.1, abs=0.2e-6)
@@ -181,6 +188,32 @@ def test_measuring_keeps_other_parameters_and_records_the_build():
 @pytest.mark.parametrize(("with_half", "onset"), [(10, 8), (12, 6), (15, 1), (21, 1)])
 def test_contention_starts_where_the_line_meets_the_time_alone(monkeypatch, with_half, onset):
     times = {1: 10, 8: with_half, 16: 20}
-    monkeypatch.setattr(contention.CpuTimer, "durations", lambda _, s, p, n, e: [times[n]])
+    monkeypatch.setattr(
+        contention.CpuTimer, "on_workers", lambda _, s, p, n, e: Samples([times[n]])
+    )
     found = contention.measure_contention(find_processors().affinities(16))
     assert found == {"uncontended_workers": onset, "crowded_slowdown": 1.0}
+
+
+def test_a_call_is_slower_after_a_pause():
+    """The first call is fully cold: 0.4 + 0.5 * sqrt(0.4 * 0.1). The second follows it at once."""
+    machine = platform(model("k", "gpu", 0.0, launch=0.4), workers=0)
+    runtime = {"model_launch_costs": True, "cold_launch": 0.5}
+    timeline = run(machine, graph_of(("k", {}), ("k", {})), runtime=runtime)
+    assert timeline.steps.end.tolist() == pytest.approx([0.5, 0.9])
+
+
+@pytest.mark.parametrize(("tasks", "seconds"), [(1, 2), (40, 39 * 3 + 2)])
+def test_calls_that_queued_for_each_other_take_turns(tasks, seconds):
+    """Four workers ended a call every 3 s in all. One alone takes its 2 s."""
+    machine = platform(model("k", "cpu", 12.0, alone=2.0, waiting=10.0))
+    runtime = {"single_host_thread": True, "uncontended_workers": 1}
+    graph = graph_of(*[("k", {})] * tasks)
+    assert run(machine, graph, runtime=runtime, use=Use(gpus=0)).makespan == seconds
+
+
+def test_cold_launch_is_the_slope_of_the_calls_extra_time():
+    calls = [(4e-6, pause, 5e-6 + 0.07 * (4e-6 * pause) ** 0.5) for pause in (1e-5, 1e-3, 0.1)]
+    disturbed = [(modelled, pause, 9 * real) for modelled, pause, real in calls]
+    observation = overheads.Observation(None, 0.0, [calls, disturbed, calls])
+    assert overheads.cold_launch([observation]) == pytest.approx(0.07)

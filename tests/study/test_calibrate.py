@@ -278,21 +278,22 @@ def test_kinds_are_short_names():
     assert kind_of("AMD EPYC 7763 64-Core Processor") == "epyc-7763"
 
 
-@pytest.mark.parametrize("name", ["h100", "h100x4-pcie", "h100x8-nvlink"])
-def test_the_h100_platforms_have_every_codelet_from_256_to_4096(name):
+@pytest.mark.parametrize("name", ["h100", "h200", "h100x4-pcie", "h100x8-nvlink"])
+def test_the_measured_platforms_have_every_codelet_to_2048_and_on_gpus_to_4096(name):
     platform = load_platform(name)
-    for app, tile, dtype in product(REAL_APPS, (256, 4096), ("float32", "float64")):
+    for app, tile, dtype in product(REAL_APPS, (256, 2048, 4096), ("float32", "float64")):
         graph = build_app(app, smallest_options(app, tile_options(app, tile, dtype)))
         codelets = import_module(f"hetsim.hardware.builtin.{app}").CODELETS
         data = list(graph.data)
         for task in graph.tasks():
             codelet = codelets[task.kernel.codelet]
             operands = describe_operands([data[datum] for datum in task.data])
-            for device in (platform.hosts[0], platform.gpus[-1]):
+            for device in (platform.gpus[-1], *platform.hosts[: tile <= 2048]):
                 model = codelet.model or task.kernel.codelet
                 models = platform.models.implementations(model, device.kind)
                 bases = {m.implementation: m.estimate(operands).basis for m in models}
                 assert bases == dict.fromkeys(codelet.implementations(device.family), "measured")
+                assert device.family == "gpu" or all(row.alone for row in models[0].history)
             for datum, size in task.kernel.resizes.items():
                 data[datum] = resized(data[datum], size)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,7 @@ class Row(Entry, kw_only=True):
     slowest: Time | None = None
     launch: Time | None = None
     alone: Time | None = None
+    waiting: Time | None = None
     predicted: Time | None = None
     flops: Flops | None = None
     power: _OwnPower | None = None
@@ -111,6 +113,9 @@ def models_listed(entries: Node) -> ModelSet:
             regression=_regression(node["regression"]),
             measured_on=read_figures(node["measured_on"]) if node["measured_on"].value else None,
         )
+        device = model.device.strip()
+        is_family = device.casefold() in ("cpu", "gpu")
+        model = replace(model, device=device.casefold() if is_family else device)
         key = (model.codelet, model.device, model.implementation)
         if key in models:
             raise node.error(

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from hetsim.core.parameters import PRESETS, RuntimeChoice, RuntimeParameters, resolve_runtime
+from hetsim.core.parameters import (
+    MERGED,
+    PRESETS,
+    RuntimeChoice,
+    RuntimeParameters,
+    resolve_runtime,
+)
 from hetsim.formats.document.fields import Count, Number, Scalar, Size, Switch, Time, parse_choice
 from hetsim.formats.document.node import Node
 from hetsim.formats.document.validation import Entry, parse, scalars
@@ -23,6 +29,7 @@ _PRESET = Scalar(
 )
 _Preset: Any = Annotated[str, _PRESET, msgspec.Meta(examples=list(PRESETS))]
 _UNITS = {field.name: _BY_UNIT[field.metadata["unit"]] for field in fields(RuntimeParameters)}
+_UNITS |= {name: _BY_UNIT[merged.unit] for name, merged in MERGED.items()}
 
 _Runtime = msgspec.defstruct(
     "Runtime",

@@ -55,6 +55,9 @@ class Bench:
         machine, store = self._latest, self._store
         assert machine is not None and store is not None
         plan = machine.plan
+        if freed := _freed_results(plan):
+            warn(f"the program frees {listing(freed, 4)}, so no result is checked")
+            return None
         for datum, node in _stranded(machine).items():
             if not machine.has_buffer(datum, node):
                 warn(f"'{plan.data[datum].name}' is never copied back, so no result is checked")
@@ -69,6 +72,19 @@ class Bench:
             for step, node in sorted(machine.ran_on.items())
         )
         return self._workload.check(values, one_of(list(ran)))
+
+
+def _freed_results(plan: Plan) -> list[str]:
+    """The data whose last written value the runtime may drop, because the program frees it."""
+    program, is_freed = plan.program, dict[int, bool]()
+    for step, action in enumerate(program.action):
+        for datum, mode in program.operands(step):
+            if action == Action.TASK and mode & WRITE:
+                is_freed[datum] = False
+            elif action == Action.FREE and step not in program.moves and datum in is_freed:
+                is_freed[datum] = True
+    data = (plan.data[datum] for datum, freed in is_freed.items() if freed)
+    return [f"'{datum.name}'" for datum in data if not datum.temporary]
 
 
 def _stranded(machine: RealMachine) -> dict[int, int]:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from heapq import heappop, heappush
 from queue import SimpleQueue
@@ -14,7 +13,7 @@ import numpy as np
 
 from hetsim.core.errors import RunError
 from hetsim.core.program import SCRATCH, TASK, WRITE, Datum
-from hetsim.hardware.codelet import Array, Call, as_operand, resized
+from hetsim.hardware.codelet import Array, Call, resized
 from hetsim.hardware.real.buffers import GpuBuffers
 from hetsim.hardware.real.gpu import Lane, RealGpu
 from hetsim.hardware.real.kernels import PreparedCalls
@@ -148,7 +147,7 @@ class RealMachine(Machine):
         for datum, start in enumerate(self.plan.starts):
             if start >= self._hosts:
                 self.transfer_now(datum, self.plan.homes[datum], start)
-        with self._rig.polling() if self._gpus else nullcontext():
+        with self._rig.looping():
             for gpu in self._gpus:
                 self._use(gpu).set_clock()
             self._origin = perf_counter()
@@ -286,7 +285,7 @@ class RealMachine(Machine):
         indices = self.plan.program.data_of(launch.step)
         data = [declared[n] if n in sets else self.shrunk.get(n, declared[n]) for n in indices]
         operands = [
-            array if datum is declared[n] else as_operand(array.reshape(-1).view(np.uint8), datum)
+            array if datum is declared[n] else array.ravel()[: datum.size // array.itemsize]
             for array, datum, n in zip(whole, data, indices, strict=True)
         ]
         return self._prepared[launch.worker].call(launch.cost, data)(operands)

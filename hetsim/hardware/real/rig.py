@@ -20,11 +20,11 @@ class Rig:
     gpus: list[RealGpu]
     workers: list[list[BoundThread]]  # by host memory
     movers: list[BoundThread]  # one for each host memory, to copy into it
-    loop_affinity: Affinity | None  # a core for the event loop, if it polls and one is free
+    loop_affinity: Affinity | None  # a core for the event loop, if one is free
 
     @contextmanager
-    def polling(self) -> Iterator[None]:
-        """Makes the calling thread one that can watch GPUs without holding up the workers."""
+    def looping(self) -> Iterator[None]:
+        """Makes the calling thread one that can run the event loop and not hold up the workers."""
         with ExitStack() as stack:
             stack.enter_context(prompt_handover())
             if self.loop_affinity and hasattr(os, "sched_getaffinity"):
@@ -38,7 +38,7 @@ def rig_for(platform: Platform, processors: Processors) -> Iterator[Rig]:
     """`platform` is the part in use. However the block ends, the threads and streams end too."""
     affinities = processors.affinities(max(processors.usable, len(processors.nodes)))
     has_spare_core = platform.cpu_cores < processors.usable
-    rig = Rig([], [], [], affinities[-1] if platform.gpus and has_spare_core else None)
+    rig = Rig([], [], [], affinities[-1] if has_spare_core else None)
     threads: list[BoundThread] = []
     width = platform.hosts[0].cores_per_worker
     with ExitStack() as stack:

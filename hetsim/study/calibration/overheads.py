@@ -1,56 +1,52 @@
 """The runtime's own overheads on this machine: those that best explain real micro-graph runs."""
 
+import math
 import platform as python
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.machinery import EXTENSION_SUFFIXES
 from statistics import median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from hetsim.analysis.columns import gpu_nodes, step_nodes
 from hetsim.core.models import ModelSet
-from hetsim.core.parameters import RuntimeChoice
+from hetsim.core.parameters import HETSIM_RULES, SUPERSEDED, RuntimeChoice
 from hetsim.core.platform import Platform, Use
+from hetsim.core.program import Datum, Kernel
 from hetsim.core.scenario import Scenario, SchedulerChoice
+from hetsim.core.timeline import Timeline
 from hetsim.hardware import micro
 from hetsim.hardware.calibration import Calibrator, with_row
+from hetsim.hardware.codelet import Array, Call, Prepare, Workload
 from hetsim.hardware.contention import measure_contention
 from hetsim.hardware.probe import Processors
 from hetsim.hardware.real.bench import Bench
 from hetsim.hardware.real.rig import rig_for
-from hetsim.hardware.timing import QUICK
+from hetsim.hardware.timing import FULL, QUICK, typical
 from hetsim.runtime import worker
+from hetsim.simulation.machine import FULLY_COLD
 from hetsim.study.simulate import run_on, simulate
 
-# How the real machine works. With a second copy queued, a link does not wait for the host.
-RULES: Mapping[str, Any] = {
-    "single_host_thread": True,
-    "model_launch_costs": True,
-    "fetches_in_flight": 4,
-    "prefetches_in_flight": 2,
-}
-# Where each fit starts, and what settles overheads that the runs cannot tell apart.
-_SHARED = {
-    "submit_overhead": 1e-6,
-    "push_overhead": 3e-6,
-    "operand_overhead": 1e-6,
-    "retire_overhead": 5e-6,
-    "placement_overhead": 4e-6,
-    "candidate_overhead": 0.5e-6,
-}
+# Where each fit starts. A parameter is here only if some micro-graph's time hangs on it.
+_SHARED = {"push_overhead": 3e-6, "operand_overhead": 1e-6}
 _GPU = {
-    "launch_overhead": 12e-6,
-    "copy_overhead": 18e-6,
-    "buffer_overhead": 2e-6,
-    "eviction_overhead": 2e-6,
-    "scan_overhead": 0.6e-6,
-    "upload_latency": 8e-6,
-    "pageable_latency": 4e-6,
+    "launch_overhead": 18e-6,
+    "copy_overhead": 20e-6,
+    "buffer_overhead": 4e-6,
+    "scan_overhead": 0.1e-6,
+    "upload_latency": 12e-6,
 }
-_CPU = {"handover_overhead": 60e-6, "cpu_latency": 20e-6}
-_PULL = 0.03  # doubling an overhead counts as much as missing one run by this share
+_CPU = {"handover_overhead": 60e-6}
+# These always come with a push, and are too short for a run's time to tell them from it. Their
+# ratios to it are those of the event loop's turns, timed one by one with the compiled engine.
+_PER_PUSH = {"submit_overhead": 0.5, "placement_overhead": 1.0}
+# An earlier calibration has these too. They would be counted twice beside the new values.
+_NO_LONGER_FITTED = {*SUPERSEDED, "poll_overhead", "retire_overhead"}
+_REVISION = 2  # raised when the real machine or the model of its overheads changes
+_PULL = 0.02  # doubling an overhead counts as much as missing one run by this share
 _OUTLYING = 0.1  # a run that is missed by more was probably disturbed, and counts for less
 _LEAST = 0.05  # of the start; with none at all, a thread would no longer give up its turn
 _TOO_SLOW = 10.0  # seconds: what schedulers are told that a GPU's task takes on a CPU
@@ -59,13 +55,17 @@ _TOO_SLOW = 10.0  # seconds: what schedulers are told that a GPU's task takes on
 def this_build() -> str:
     compiled = (worker.__file__ or "").endswith(tuple(EXTENSION_SUFFIXES))
     major, minor, _ = python.python_version_tuple()
-    return f"Python {major}.{minor} ({'compiled' if compiled else 'plain'} engine)"
+    engine = "compiled" if compiled else "plain"
+    return f"Python {major}.{minor} ({engine} engine, revision {_REVISION})"
 
 
 @dataclass(frozen=True)
 class Observation:
     scenario: Scenario
-    makespan: float  # the median of the real runs
+    makespan: float  # of the typical real run
+    # For each run, every call to the GPU: its modelled time, the pause before it and its real time.
+    calls: Sequence[Sequence[tuple[float, float, float]]] = ()
+    wake_ups: Sequence[float] = ()  # of every CPU task: from having its operands until it started
 
 
 def with_overheads(
@@ -74,19 +74,23 @@ def with_overheads(
     """The platform must be this machine. Its other runtime parameters are kept."""
     doing("contention among the CPU workers")
     affinities = processors.affinities(max(platform.cpu_workers, 1))
-    rules = {**RULES, **measure_contention(affinities)}
+    rules = {**HETSIM_RULES, **measure_contention(affinities)}
     bare = platform.using(Use(len(affinities), min(len(platform.gpus), 1)))
     bare = replace(bare, runtime=RuntimeChoice(values=rules), models=ModelSet())
     doing("the runtime's overheads")
     if bare.gpus:
-        found = fit(observe(bare, processors, micro.ON_GPU, rounds), _SHARED | _GPU, {})
-        with_cpus = observe(bare, processors, micro.ON_CPUS + micro.ON_BOTH, rounds)
-        found |= fit(with_cpus, _CPU, found)
+        observations = observe(bare, processors, micro.ON_GPU + micro.ON_BOTH, rounds)
+        on_gpu, on_both = observations[: len(micro.ON_GPU)], observations[len(micro.ON_GPU) :]
+        found = {"cold_launch": cold_launch(on_gpu), "cpu_latency": cpu_latency(on_both)}
+        found |= fit(on_gpu, _SHARED | _GPU, found)
+        found |= fit(on_both, _CPU, found)
     else:
-        micros = micro.ON_ONE_CPU + micro.ON_CPUS
-        found = fit(observe(bare, processors, micros, rounds), _SHARED | _CPU, {})
-    measured = {name: float(f"{seconds:.3g}") for name, seconds in found.items()}
-    values = {**rules, **platform.runtime.values, **measured}
+        on_cpus = observe(bare, processors, micro.ON_CPUS, rounds)
+        found = {"cpu_latency": cpu_latency(on_cpus)}
+        found |= fit(on_cpus, _SHARED | _CPU, found)
+    measured = {name: float(f"{value:.3g}") for name, value in _with_derived(found).items()}
+    kept = {k: v for k, v in platform.runtime.values.items() if k not in _NO_LONGER_FITTED}
+    values = {**rules, **kept, **measured}
     runtime = replace(platform.runtime, values=values)
     return replace(platform, runtime=runtime, overheads_build=this_build())
 
@@ -94,16 +98,17 @@ def with_overheads(
 def _models(platform: Platform, processors: Processors, micros: Sequence[micro.Micro]) -> ModelSet:
     """Times the micro-graphs' codelets like any other, so overheads are what models leave out."""
     affinities = processors.affinities(platform.cpu_workers)
-    calibrator = Calibrator(processors.kind, affinities, platform.gpus, QUICK)
+    effort = FULL if platform.gpus else QUICK  # an error in a launch would go into the overheads
+    calibrator = Calibrator(processors.kind, affinities, platform.gpus, effort)
     models = ModelSet()
     for shape in (each.shape for each in micros):
         small = replace(shape, outputs=1, inputs=max(shape.reads, 1), uploads=0)
-        workload = micro.workload_of(small, len(shape.codelets))
+        workload = micro.workload_of(replace(small, tasks=len(shape.codelets)))
         codelets = {n: replace(c, cpu={}) if c.gpu else c for n, c in workload.codelets.items()}
         for timed in calibrator.measure(replace(workload, codelets=codelets)):
             models = with_row(models, timed)
             if timed.device != processors.kind:
-                slow = replace(timed.row, mean=_TOO_SLOW, alone=0.0)
+                slow = replace(timed.row, mean=_TOO_SLOW, alone=0.0, launch=0.0)
                 models = with_row(models, replace(timed, device=processors.kind, row=slow))
     return models
 
@@ -113,41 +118,109 @@ def observe(
 ) -> list[Observation]:
     """Runs the graphs in rounds, so that a slow spell of the machine touches each a little."""
     platform = replace(platform, models=_models(platform, processors, micros))
-    few = 0 if platform.gpus else 1
+    scenarios = [_scenario(each, platform) for each in micros]
     makespans: list[list[float]] = [[] for _ in micros]
-    scenarios = []
-    with rig_for(platform, processors) as rig, ExitStack() as stack:
-        benches = []
-        for each in micros:
-            workload = micro.workload_of(each.shape)
-            memory = each.buffers and each.buffers * each.shape.datum_size
-            scenarios.append(
-                Scenario(
-                    platform=platform,
-                    graph=workload.graph,
-                    schedulers=(SchedulerChoice(each.scheduler),),
-                    use=Use(
-                        None if each.all_workers else few, None if each.uses_gpu else 0, memory
-                    ),
-                    runtime=RuntimeChoice(values={"synchronous": each.synchronous}),
-                    data=each.data,
-                )
-            )
-            benches.append(Bench(rig, workload))
-            stack.callback(benches[-1].release)
+    calls: list[list[list[tuple[float, float, float]]]] = [[] for _ in micros]
+    wake_ups: list[list[float]] = [[] for _ in micros]
+    log = _CallLog()
+    with rig_for(platform, processors) as rig:
+        benches = [Bench(rig, log.watching(micro.workload_of(each.shape))) for each in micros]
         for _ in range(1 + rounds):
-            for scenario, bench, times in zip(scenarios, benches, makespans, strict=True):
+            for number, (scenario, bench) in enumerate(zip(scenarios, benches, strict=True)):
                 # Threads take turns where an overhead is due, so the real run needs some too.
                 turning = _with_values(scenario, _SHARED | _GPU | _CPU)
-                times.append(run_on(bench.machine, turning, scenario.schedulers[0]).makespan)
-                bench.release()
+                try:
+                    timeline = run_on(bench.machine, turning, scenario.schedulers[0])
+                finally:
+                    bench.release()
+                makespans[number].append(timeline.makespan)
+                calls[number].append(log.take(timeline))
+                wake_ups[number] += _wake_ups(timeline)
     return [
-        Observation(s, median(times[1:])) for s, times in zip(scenarios, makespans, strict=True)
+        Observation(scenario, typical(times[1:]), runs[1:], waits)
+        for scenario, times, runs, waits in zip(scenarios, makespans, calls, wake_ups, strict=True)
     ]
 
 
+def _wake_ups(timeline: Timeline) -> list[float]:
+    tasks = timeline.tasks
+    on_cpus = tasks[~gpu_nodes(timeline)[step_nodes(timeline)[tasks]]]
+    return [float(wait) for wait in (timeline.steps.start - timeline.steps.fetched)[on_cpus]]
+
+
+def cpu_latency(observations: Sequence[Observation]) -> float:
+    return median(wait for each in observations for wait in each.wake_ups)
+
+
+def _scenario(each: micro.Micro, platform: Platform) -> Scenario:
+    workers = each.cpu_workers and min(each.cpu_workers, platform.cpu_workers)
+    memory = each.buffers and each.buffers * each.shape.datum_size
+    return Scenario(
+        platform=platform,
+        graph=micro.workload_of(each.shape).graph,
+        schedulers=(SchedulerChoice(each.scheduler),),
+        use=Use(workers, None, memory),
+        runtime=RuntimeChoice(values={"synchronous": each.synchronous}),
+        data=each.data,
+    )
+
+
+class _CallLog:
+    """Times the calls that a real run makes to its GPU."""
+
+    def __init__(self) -> None:
+        self._calls: list[tuple[str, float, float]] = []  # codelet, start and end
+
+    def watching(self, workload: Workload) -> Workload:
+        codelets = {
+            name: replace(codelet, gpu={k: self._timed(p) for k, p in codelet.gpu.items()})
+            for name, codelet in workload.codelets.items()
+        }
+        return replace(workload, codelets=codelets)
+
+    def _timed(self, prepare: Prepare) -> Prepare:
+        def prepare_timed(kernel: Kernel, data: Sequence[Datum]) -> Call:
+            call, name = prepare(kernel, data), kernel.codelet
+
+            def timed(operands: Sequence[Array]) -> None:
+                start = perf_counter()
+                call(operands)
+                self._calls.append((name, start, perf_counter()))
+
+            return timed
+
+        return prepare_timed
+
+    def take(self, timeline: Timeline) -> list[tuple[float, float, float]]:
+        """The calls of the run that has just ended, as in an Observation."""
+        modelled = {each.codelet: each.launch[-1] for each in timeline.classes if each.launch}
+        ends: dict[str, float] = {}
+        calls = []
+        for name, start, end in self._calls:
+            pause = min(start - ends.get(name, -math.inf), FULLY_COLD)
+            calls.append((modelled[name], pause, end - start))
+            ends[name] = end
+        self._calls.clear()
+        return calls
+
+
+def cold_launch(observations: Sequence[Observation]) -> float:
+    """The slope of the calls' extra time against what `cold_launch` multiplies, round by round."""
+    slopes = []
+    for runs in zip(*(each.calls for each in observations), strict=True):
+        modelled, pause, real = np.concatenate(runs).T
+        slopes.append(np.polyfit(np.sqrt(modelled * pause), real - modelled, 1)[0])
+    return max(float(median(slopes)), 0.0)
+
+
+def _with_derived(values: Mapping[str, float]) -> dict[str, float]:
+    derived = {name: ratio * values["push_overhead"] for name, ratio in _PER_PUSH.items()}
+    return {**values, **derived}
+
+
 def _with_values(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
-    return replace(scenario, runtime=RuntimeChoice(values={**scenario.runtime.values, **values}))
+    values = {**scenario.runtime.values, **_with_derived(values)}
+    return replace(scenario, runtime=RuntimeChoice(values=values))
 
 
 def fit(

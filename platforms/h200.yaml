@@ -1,0 +1,18 @@
+format: 1
+extends: h100
+source: One H200 in the host of h100. Its kernels' times are measured, and their launches are h100's.
+cpus:  # those of h100, without their power, since this GPU's has not been measured
+  - name: host
+    kind: xeon-family6-model143
+    workers: 15
+    memory: 125.75 GiB
+    memory_bandwidth: 5.177 GB/s
+    flop_rate: {float32: 32.42 GFlop/s, float64: 16.82 GFlop/s}
+    source: assumed to be the host of h100
+gpus:
+  - name: gpu0
+    kind: h200
+    staging_upload: 5.453 GB/s
+    staging_download: 12.52 GB/s
+    source: "Figures: published. Staging: assumed to be that of h100. Page size and fault cost: assumed."
+models: h200.models.json
