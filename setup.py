@@ -48,7 +48,8 @@ def extensions() -> list[Extension]:
     try:
         from mypyc.build import mypycify
 
-        return mypycify([*flags, *paths], debug_level="0", group_name="hetsim.hot")
+        # Higher levels of optimisation take up to three times as long to compile, and gain little.
+        return mypycify([*flags, *paths], opt_level="1", debug_level="0", group_name="hetsim.hot")
     except (Exception, SystemExit) as error:
         give_up_compiling(error)
         return []
@@ -58,11 +59,17 @@ class BuildAllOrNone(build_ext):
     """The modules share one library, so a partial build would not even import."""
 
     def build_extension(self, extension: Extension) -> None:
-        if sys.platform == "linux":  # lets the compiler inline calls within the library
-            extension.extra_compile_args.append("-fno-semantic-interposition")
+        if sys.platform == "linux" and extension.name.endswith("__mypyc"):
+            # These let the compiler inline calls within the library.
+            flags = ["-fno-semantic-interposition", "-finline-functions"]
+            if "gcc" in self.compiler.compiler_so[0]:
+                flags.append("-flto=auto")  # shares the library's one C file among the cores
+            extension.extra_compile_args = [*extension.extra_compile_args, *flags]
+            extension.extra_link_args = extension.extra_compile_args
         super().build_extension(extension)
 
     def run(self) -> None:
+        self.parallel = os.cpu_count()
         try:
             super().run()
         except Exception as error:

@@ -1,6 +1,6 @@
 """How the cost of a task changes with the size of a run.
 
-python benchmarks/scaling.py ../shared/starpu/sampling [--largest TILES]
+python benchmarks/scaling.py ../shared/starpu/sampling [--largest TILES] [--skip CASE]...
 
 Each case builds its graph, simulates it and computes its lower bound, in a process of its own.
 The ratios are to the smallest size, first without the process's start-up and then with it.
@@ -83,8 +83,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sampling", type=Path, help="StarPU's sample calibrations")
     parser.add_argument("--largest", type=int, default=180, help="tiles of the largest Cholesky")
+    parser.add_argument("--skip", action="append", default=[], help="a case to leave out")
     arguments = parser.parse_args()
     cases = [
+        Case("ten million", (40, 180, 390), ("dmda",)),
         Case("9 CPUs, 3 GPUs", tuple(sorted({40, 100, arguments.largest}))),
         Case("256 MiB a GPU", (40, arguments.largest), use=Use(gpu_memory=256 * 2**20)),
         Case(
@@ -95,11 +97,11 @@ def main() -> None:
         ),
         Case("128 CPUs, 8 GPUs", (40, 100), machine="idgraf", use=Use(cpu_workers=128)),
     ]
-    print("| case | scheduler | tasks | µs a task | ratio | with start-up | copies a task | MB |")
-    print("|---" * 8 + "|")
+    heads = "tasks | µs a task | ratio | with start-up | copies a task | µs a task or copy | MB"
+    print(f"| case | scheduler | {heads} |\n{'|---' * 9}|")
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # as the command does
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for case in cases:
+        for case in [case for case in cases if case.label not in arguments.skip]:
             for scheduler in case.schedulers:
                 rows = [
                     pool.submit(measure, arguments.sampling, case, size, scheduler).result()
@@ -111,6 +113,7 @@ def main() -> None:
                     [f"{row.seconds / rows[0].seconds:.1f}" for row in rows[1:]],
                     [f"{row.with_start_up / rows[0].with_start_up:.1f}" for row in rows[1:]],
                     [f"{row.copies:.1f}" for row in rows],
+                    [f"{row.seconds / (1 + row.copies) * 1e6:.1f}" for row in rows],
                     [f"{rows[-1].peak / 1e6:.0f}"],
                 )
                 cells = " | ".join(" / ".join(column) for column in columns)

@@ -3,7 +3,7 @@
 python benchmarks/speed.py ../shared/starpu/sampling [--peer .../cholesky_implicit] [--tiles N]...
 
 It times each `--hetsim` command given, by default the one on the PATH. Without the peer, it gives
-the cost of a task in bare SimPy timeouts; the peer's is about 240.
+CPU seconds, and how many times as fast as the last command each of the others is.
 """
 
 import argparse
@@ -12,10 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
-
-import simpy
 
 SCHEDULERS = ("eager", "dmda", "dmdas", "lws")
 TILE = 960
@@ -33,14 +30,6 @@ def timed(command: list[str], environment: dict[str, str] | None = None) -> tupl
     if process.returncode:
         raise SystemExit(f"failed: {' '.join(command)}")
     return usage.ru_utime + usage.ru_stime, output
-
-
-def timeout_seconds(count: int = 500_000) -> float:
-    environment = simpy.Environment()
-    environment.process(environment.timeout(1) for _ in range(count))
-    start = time.process_time()
-    environment.run()
-    return (time.process_time() - start) / count
 
 
 def run_hetsim(command: str, folder: Path, tiles: int, scheduler: str) -> tuple[float, int, float]:
@@ -83,8 +72,7 @@ def compare(
             peers.append(run_peer(arguments.peer, folder / "sampling", tiles, scheduler))
     runs = [min(each) for each in zip(*rounds, strict=True)]
     if not peers:
-        timeout = timeout_seconds()
-        return [f"{seconds / tasks / timeout:.0f} timeouts a task" for seconds, tasks, _ in runs]
+        return [f"{seconds:.2f} s, {runs[-1][0] / seconds:.1f}×" for seconds, _, _ in runs]
     peer, makespan = min(peers)
     cells = [f"{seconds:.2f} s, {peer / seconds:.1f}×" for seconds, _, _ in runs]
     return [*cells, f"{peer:.1f} s", f"{runs[0][2] / makespan - 1:+.1%}"]

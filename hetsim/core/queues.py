@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
 from typing import Generic, TypeVar
+
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64
 
 Item = TypeVar("Item")
 
@@ -61,7 +63,7 @@ class PriorityQueue(Generic[Item]):
         self.length = 0
         self.top: Fifo[Item] | None = None  # the items of the highest priority
         self._levels: dict[int, Fifo[Item]] = {}
-        self._order: list[int] = []  # a heap of the levels' negated priorities
+        self._order = KeyHeap()  # of the levels' priorities, inverted so that the highest is least
         self._spare: Fifo[Item] | None = None  # the last level, kept while the queue is empty
 
     def add(self, item: Item, priority: int = 0) -> Entry[Item]:
@@ -70,7 +72,7 @@ class PriorityQueue(Generic[Item]):
             level = self._levels.get(priority)
         if level is None:
             level = self._levels[priority] = Fifo(priority)
-            heappush(self._order, -priority)
+            self._order.push(~priority)
         if self.top is None or priority > self.top.priority:
             self.top = level
         self.length += 1
@@ -104,12 +106,43 @@ class PriorityQueue(Generic[Item]):
 
     def _find_top(self, emptied: Fifo[Item]) -> None:
         self.top = self._spare = None
-        if self.length == 0 and len(self._order) == 1:
+        if self.length == 0 and len(self._order.keys) == 1:
             self._spare = emptied
             return
-        while self._order:
-            level = self._levels[-self._order[0]]
+        while len(self._order.keys):
+            level = self._levels[~self._order.keys[0]]
             if level.first is not None:
                 self.top = level
                 return
-            del self._levels[-heappop(self._order)]
+            del self._levels[level.priority]
+            self._order.pop()
+
+
+class KeyHeap:
+    """A binary heap whose least key is `keys[0]`. `heapq` would box them, which is slow."""
+
+    def __init__(self) -> None:
+        self.keys = vec[i64]()
+
+    def push(self, key: i64) -> None:
+        keys = self.keys = append(self.keys, key)
+        position: i64 = len(keys) - 1
+        while position > 0 and key < keys[(position - 1) >> 1]:
+            keys[position] = keys[(position - 1) >> 1]
+            position = (position - 1) >> 1
+        keys[position] = key
+
+    def pop(self) -> None:
+        keys, key = pop(self.keys)
+        self.keys = keys
+        position: i64 = 0
+        child: i64 = 1
+        while child < len(keys):
+            if child + 1 < len(keys) and keys[child + 1] < keys[child]:
+                child += 1
+            if key <= keys[child]:
+                break
+            keys[position] = keys[child]
+            position, child = child, 2 * child + 1
+        if len(keys):
+            keys[position] = key

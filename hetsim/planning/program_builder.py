@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hetsim.core.dependencies import AccessHistory, topological_order
+from hetsim.core.dependencies import topological_order
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.program import (
     ANY_ORDER,
@@ -19,11 +19,11 @@ from hetsim.core.program import (
 )
 from hetsim.core.scenario import Scenario
 from hetsim.core.steps import DirectiveKind
-from hetsim.core.timeline import Cause
 from hetsim.core.units import format_size
 from hetsim.planning.costs import CostTable
 from hetsim.planning.lifetimes import find_lifetimes
 from hetsim.planning.manual import ManualData
+from hetsim.planning.moves import Moves
 from hetsim.planning.owners import Owners, is_distributed
 from hetsim.planning.plan import (
     COMMUTES,
@@ -31,11 +31,10 @@ from hetsim.planning.plan import (
     CopyEstimates,
     Cost,
     Layout,
-    Move,
     PlannedData,
     Program,
 )
-from hetsim.planning.policies import clauses, data_named_by, locate_spans
+from hetsim.planning.policies import data_named_by, locate_spans
 from hetsim.planning.rows import NO_SOURCE, Rows
 from hetsim.planning.task_classes import TaskClasses
 from hetsim.planning.variables import Variable, Variables
@@ -44,13 +43,6 @@ from hetsim.planning.variables import Variable, Variables
 def _is_spare(variable: Variable) -> bool:
     """An owner always gets its datum's value, so another rank need not keep its copy."""
     return variable.is_local_copy and variable.declared.owner >= 0
-
-
-class _OpenRegion:
-    def __init__(self, index: int, region: Region, last: int) -> None:
-        self.index = index
-        self.region = region
-        self.last = last  # the position that closes a scenario's region; -1 for the graph's own
 
 
 class ProgramBuilder:
@@ -80,11 +72,8 @@ class ProgramBuilder:
         # A program that moves a datum itself frees only its GPU buffer, whatever the policy.
         self._moved = data_named_by(graph, Action.ALLOCATE, Action.UPLOAD, Action.DOWNLOAD)
         self._owners: Owners | None = None
-        # Under a manual policy each GPU's buffer has a history of its own, by datum and node.
-        # Datum -1 stands for the GPU's memory, which keeps allocations and frees in order.
-        self._gpu_histories: dict[tuple[int, int], AccessHistory] = {}
-        self._open_regions: list[_OpenRegion] = []
-        self._region_numbers: dict[str, int] = {}
+        self._moves = Moves(graph, self._variables, self._manual, self._rows)
+        self._open_regions = self._moves.open_regions
         self._nodes = {node.name: index for index, node in enumerate(layout.nodes)}
 
     def build(self) -> Program:
@@ -100,19 +89,19 @@ class ProgramBuilder:
                 line = self._sources.line[source]
                 while spans and spans[-1][0] == position:
                     _, last, region = spans.pop()
-                    self._enter(NO_SOURCE, region, last)
+                    self._moves.enter(NO_SOURCE, region, last)
                 self._add(source)
                 if self._open_regions:
                     for opened in [r for r in self._open_regions[::-1] if r.last == position]:
-                        self._exit(NO_SOURCE, opened)
+                        self._moves.exit(NO_SOURCE, opened)
         except InputError as error:
             raise error.at(graph.place_at(line) or self._scenario.place_of("workload")) from None
         while self._open_regions:
-            self._exit(NO_SOURCE, self._open_regions[-1])
+            self._moves.exit(NO_SOURCE, self._open_regions[-1])
         for variable in self._variables.all:
             rows.merge_if_reducing(variable)
         self._manual.finish()
-        program.regions = list(self._region_numbers)
+        program.regions = list(self._moves.region_numbers)
         program.lifetimes = find_lifetimes(
             program,
             self._data.with_local_copies(program),
@@ -159,21 +148,10 @@ class ProgramBuilder:
                 owners.written(sources.operand_datum[operand], rank, priority)
 
     def _add_in_implicit_region(self, source: int) -> None:
-        step = self._sources[source]
-        modes: dict[int, int] = {}
-        for datum, mode in zip(step.data, step.modes, strict=True):
-            if self._variables.all[datum].manual:
-                modes[datum] = modes.get(datum, 0) | (READ_WRITE if mode == REDUCE else mode)
-        node, absent = self._manual.implicit_region(self._cost(source, step.rank), modes)
-        for datum in absent:
-            self._move(NO_SOURCE, Action.ALLOCATE, datum, node)
-            if modes[datum] & READ:
-                self._move(NO_SOURCE, Action.UPLOAD, datum, node)
-        self._add_task(source, step.rank)
-        for datum in absent:
-            if modes[datum] & WRITE:
-                self._move(NO_SOURCE, Action.DOWNLOAD, datum, node)
-            self._move(NO_SOURCE, Action.FREE, datum, node)
+        rank = self._sources.details.rank.whole(source)
+        node, modes = self._moves.enter_implicit(self._sources[source], self._cost(source, rank))
+        self._add_task(source, rank)
+        self._moves.exit_implicit(node, modes)
 
     def _add_task(self, source: int, rank: int) -> None:
         """The task is confined to `rank`, unless that is negative."""
@@ -206,11 +184,13 @@ class ProgramBuilder:
             mode = program.operand_mode[operand]
             if mode == SCRATCH:
                 continue
+            variable = self._variables.all[datum]
+            history = self._moves.history(datum, node) if variable.manual else variable.history
             # A graph that lists its own dependencies cannot know of the steps that move its data.
             if self._infers or not plain or self._owners is not None:
-                rows.access(self._history(datum, node), mode)
+                rows.access(history, mode)
             else:
-                self._history(datum, node).access(step, mode)
+                history.access(step, mode)
         rows.end()
         for datum, size in cost.resizes:
             self._resize(cost, datum, size)
@@ -298,16 +278,16 @@ class ProgramBuilder:
                 if len(spare) < len(variables):
                     self._add_hint(source, [v for v in variables if not _is_spare(v)])
         elif action is Action.ENTER:
-            self._enter(source, region or Region(), -1)
+            self._moves.enter(source, region or Region(), -1)
         elif action is Action.EXIT:
             own = [opened for opened in self._open_regions if opened.last < 0]
             if not own:
                 raise InputError("a data region is closed, but none is open")
-            self._exit(source, own[-1])
+            self._moves.exit(source, own[-1])
         else:
             for datum in self._sources[source].data:
                 if self._variables.all[datum].manual:
-                    self._move(source, action, datum, self._manual.gpu(device))
+                    self._moves.move(source, action, datum, self._manual.gpu(device))
                 elif action is Action.FREE and datum not in self._moved:
                     self._add_free(source, datum, asynchronous)
         if rows.step == before:  # it moves nothing, but other steps may come after it
@@ -360,60 +340,3 @@ class ProgramBuilder:
             rows.end_operands()
             rows.access(variable.history, WRITE)
             rows.end()
-
-    # Data that the program moves itself.
-
-    def _enter(self, source: int, region: Region, last: int) -> None:
-        number = self._region_numbers.setdefault(region.name, len(self._region_numbers))
-        self._open_regions.append(_OpenRegion(number, region, last))
-        self._rows.region = number
-        for datum, (copy_in, _) in clauses(self._graph, region).items():
-            if self._variables.all[datum].manual:
-                node = self._manual.gpu(region.device)
-                if self._move(source, Action.ALLOCATE, datum, node) and copy_in:
-                    self._move(source, Action.UPLOAD, datum, node)
-
-    def _exit(self, source: int, opened: _OpenRegion) -> None:
-        for datum, (_, copy_out) in clauses(self._graph, opened.region).items():
-            if self._variables.all[datum].manual:
-                node = self._manual.gpu(opened.region.device)
-                if copy_out and self._manual.is_last_reference(datum, node):
-                    self._move(source, Action.DOWNLOAD, datum, node)
-                self._move(source, Action.FREE, datum, node)
-        self._open_regions.remove(opened)
-        self._rows.region = self._open_regions[-1].index if self._open_regions else -1
-
-    def _move(self, source: int, action: Action, datum: int, node: int) -> bool:
-        """Adds one operation on a manual datum, unless the buffer has other references."""
-        variable, rows = self._variables.all[datum], self._rows
-        if action is Action.ALLOCATE or action is Action.FREE:
-            counts = self._manual.retain if action is Action.ALLOCATE else self._manual.drop
-            if not counts(datum, node):
-                return False
-            accesses = [(self._history(-1, node), WRITE), (self._history(datum, node), WRITE)]
-        else:
-            self._manual.copy(action, datum, node)
-            ends = (variable.home, node) if action is Action.UPLOAD else (node, variable.home)
-            accesses = [
-                (self._history(datum, ends[0]), READ),
-                (self._history(datum, ends[1]), WRITE),
-            ]
-        asynchronous, cause = None, Cause.REGION
-        if source != NO_SOURCE:
-            written, _, asynchronous, _, _ = self._kind_of(source)
-            cause = Cause.EXPLICIT if written is action else cause
-        rows.begin(int(action), source, asynchronous)
-        self._program.moves[rows.step] = Move(node, variable.current.size, int(cause))
-        rows.add_operand(datum, READ)
-        rows.end_operands()
-        for history, mode in accesses:
-            rows.access(history, mode)
-        rows.end()
-        return True
-
-    def _history(self, datum: int, node: int) -> AccessHistory:
-        if datum >= 0:
-            variable = self._variables.all[datum]
-            if not variable.manual or node == variable.home:
-                return variable.history
-        return self._gpu_histories.setdefault((datum, node), AccessHistory())

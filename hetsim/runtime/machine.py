@@ -22,20 +22,30 @@ class Activity:
         return True
 
 
-class Thread:
+class Waiter(Activity):
+    """An activity that waits often and briefly, and so is linked straight into a list of waits."""
+
+    def __init__(self) -> None:
+        self.earlier: Waiter | None = None
+        self.later: Waiter | None = None
+        self.resumes_at = 0.0
+        self.due = 0.0
+        self.ticket = 0  # it is not waiting while this is 0
+
+
+class Thread(Waiter):
     """A serial activity on the host: the program, a worker, or a mover of data."""
 
     def __init__(self, machine: Machine, rank: int) -> None:
+        super().__init__()
         self.machine = machine
         self.rank = rank  # the machine of a cluster that it runs on
         self.asleep = True
         self.alerted = False  # something has happened since the thread last looked
-        # A thread waits in one of the machine's lists at a time, which these fields link up.
-        self.earlier: Thread | None = None
-        self.later: Thread | None = None
-        self.resumes_at = 0.0
-        self.due = 0.0
-        self.ticket = 0
+        self.next_runnable: Thread | None = None
+
+    def time_is_up(self) -> None:
+        self.machine.resume(self)
 
     def advance(self) -> float:
         """Acts until something takes time. Returns the seconds that it takes, or ASLEEP."""

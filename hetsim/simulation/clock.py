@@ -11,7 +11,7 @@ from simpy.events import NORMAL
 
 from hetsim.core.errors import RunError
 from hetsim.planning.plan import NEVER
-from hetsim.runtime.machine import Activity, Machine, Thread
+from hetsim.runtime.machine import Activity, Machine, Thread, Waiter
 
 # Sums that agree on paper differ in their last bits. Times this close are one instant.
 _SAME_INSTANT: Final = 1 + 1e-12
@@ -45,10 +45,11 @@ class Host:
 
 
 class Clock(Machine):
-    """Kernels and copies are SimPy's events, and the host's threads run between them.
+    """SimPy's events drive a run, and the brief waits between them are kept in a short list.
 
-    A thread's overheads are microseconds and come by the dozen for each task. As events they
-    would cost several times as much as all the rest, so threads wait in a short list of their own.
+    A thread's overheads and a copy's latency are microseconds, and come by the dozen for each
+    task; and the end of a copy moves whenever another starts, while an event cannot be withdrawn.
+    As events, these would cost several times as much as all the rest.
     Both kinds of wait end in one order: by when they are due, and then by when they began.
     """
 
@@ -71,8 +72,8 @@ class Clock(Machine):
         self._pausing = False
         self._first_runnable: Thread | None = None
         self._last_runnable: Thread | None = None
-        self._first_waiting: Thread | None = None
-        self._last_waiting: Thread | None = None
+        self._first_waiting: Waiter | None = None
+        self._last_waiting: Waiter | None = None
 
     def run(self) -> None:
         self._run_threads()
@@ -80,21 +81,27 @@ class Clock(Machine):
             self._run_threads()
 
     def under_way(self) -> int:
-        return len(self._events)
+        count, waiter = len(self._events), self._first_waiting
+        while waiter is not None:
+            count += not isinstance(waiter, Thread)
+            waiter = waiter.later
+        return count
 
     def pause(self, wanted: bool) -> None:
         self._pausing = wanted
 
     def _instant_is_over(self) -> bool:
-        thread = self._first_waiting
-        next_due = self._event_due if thread is None else min(self._event_due, thread.due)
-        return next_due > self.now * _SAME_INSTANT
+        return self._next_due() > self.now * _SAME_INSTANT
+
+    def _next_due(self) -> float:
+        waiter = self._first_waiting
+        return self._event_due if waiter is None else min(self._event_due, waiter.due)
 
     def resume(self, thread: Thread) -> None:
         if self._last_runnable is None:
             self._first_runnable = thread
         else:
-            self._last_runnable.later = thread
+            self._last_runnable.next_runnable = thread
         self._last_runnable = thread
 
     def call_at(self, time: float, activity: Activity) -> Timer:
@@ -143,44 +150,38 @@ class Clock(Machine):
 
     def _end_next_wait(self) -> bool:
         """Returns False if nothing is waiting."""
-        thread = self._first_waiting
-        if thread is None or self._is_event_before(thread):
+        waiter = self._first_waiting
+        if waiter is None or self._is_event_before(waiter):
             if self._event_due == NEVER:
                 return False
             self._step()
             return True
-        following = self._first_waiting = thread.later
-        thread.later = None
-        if following is None:
-            self._last_waiting = None
-        else:
-            following.earlier = None
-        self._latest_due = thread.due
-        self._arrive_at(thread.resumes_at)
-        if self._single_host_thread:
-            host = self.hosts[thread.rank]
+        self._unlink(waiter)
+        self._latest_due = waiter.due
+        self._arrive_at(waiter.resumes_at)
+        if self._single_host_thread and isinstance(waiter, Thread):
+            host = self.hosts[waiter.rank]
             for blocked in host.blocked:
                 self.resume(blocked)
             host.blocked = vec[Thread]()
             host.is_busy = False
-        self.resume(thread)
+        waiter.time_is_up()
         return True
 
-    def _is_event_before(self, thread: Thread) -> bool:
-        if self._event_due == thread.due:
-            return self._event_ticket < thread.ticket
-        return self._event_due < thread.due
+    def _is_event_before(self, waiter: Waiter) -> bool:
+        if self._event_due == waiter.due:
+            return self._event_ticket < waiter.ticket
+        return self._event_due < waiter.due
 
     def _arrive_at(self, time: float) -> None:
         self.now = max(self.now, time)
-        thread = self._first_waiting
-        self._next_wait_ends = min(self._event_due, NEVER if thread is None else thread.due)
+        self._next_wait_ends = self._next_due()
 
     def _run_threads(self) -> None:
         while self._first_runnable is not None:
             thread = self._first_runnable
-            self._first_runnable = thread.later
-            thread.later = None
+            self._first_runnable = thread.next_runnable
+            thread.next_runnable = None
             if self._first_runnable is None:
                 self._last_runnable = None
             host = self.hosts[thread.rank]
@@ -193,25 +194,38 @@ class Clock(Machine):
                 is_alone = self._first_runnable is None and not self._pausing
                 if not (is_alone and until < self._next_wait_ends):
                     host.is_busy = self._single_host_thread
-                    self._hold(thread, until)
+                    self.hold(thread, until)
                     break
                 self.now = until  # nothing else can happen before then, so there is no need to wait
                 cost = thread.advance()
 
-    def _hold(self, thread: Thread, until: float) -> None:
-        thread.resumes_at = until
-        thread.due = self._begin_wait(until)
-        thread.ticket = self._tickets
+    def hold(self, waiter: Waiter, until: float) -> None:
+        """Tells the waiter at that time, and not at any other that it has been waiting for."""
+        if waiter.ticket:
+            if waiter.resumes_at == until:
+                return
+            self._unlink(waiter)
+        waiter.resumes_at = until
+        waiter.due = self._begin_wait(until)
+        waiter.ticket = self._tickets
         earlier = self._last_waiting
-        later: Thread | None = None
-        while earlier is not None and earlier.due > thread.due:
+        later: Waiter | None = None
+        while earlier is not None and earlier.due > waiter.due:
             earlier, later = earlier.earlier, earlier
-        thread.earlier, thread.later = earlier, later
+        self._link(earlier, waiter)
+        self._link(waiter, later)
+
+    def _unlink(self, waiter: Waiter) -> None:
+        self._link(waiter.earlier, waiter.later)
+        waiter.earlier = waiter.later = None
+        waiter.ticket = 0
+
+    def _link(self, earlier: Waiter | None, later: Waiter | None) -> None:
         if earlier is None:
-            self._first_waiting = thread
+            self._first_waiting = later
         else:
-            earlier.later = thread
+            earlier.later = later
         if later is None:
-            self._last_waiting = thread
+            self._last_waiting = earlier
         else:
-            later.earlier = thread
+            later.earlier = earlier

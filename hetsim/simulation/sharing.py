@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from librt.vecs import append, vec
+from librt.vecs import append, pop, vec
 
 from hetsim.core.platform import Route
 from hetsim.planning.plan import NEVER
-from hetsim.runtime.machine import Activity
-from hetsim.simulation.clock import Clock, Timer
+from hetsim.runtime.machine import Activity, Waiter
+from hetsim.simulation.clock import Clock
 
 
 class Resource:
@@ -31,8 +31,9 @@ class Crossing:
         self.times = float(times)
 
 
-class Flow(Activity):
+class Flow(Waiter):
     def __init__(self, route: Route, resources: dict[str, Resource]) -> None:
+        super().__init__()
         counts = Counter(route.resources)
         self.crossings = vec[Crossing]([Crossing(resources[name], n) for name, n in counts.items()])
         self.weight = route.weight
@@ -89,14 +90,14 @@ def _crosses(flow: Flow, resource: Resource) -> bool:
     return False
 
 
-class Fabric(Activity):
-    """The flows under way. One timer stands for the first of them to end."""
+class Fabric(Waiter):
+    """The flows under way. It waits for the first of them to end."""
 
     def __init__(self, clock: Clock) -> None:
+        super().__init__()
         self.clock = clock
         self._flows = vec[Flow]()
         self._updated = 0.0
-        self._timer: Timer | None = None
 
     def start(self, flow: Flow, size: float) -> None:
         if size == 0 or flow.lone_rate == NEVER:
@@ -111,10 +112,17 @@ class Fabric(Activity):
         self._reshare()
 
     def time_is_up(self) -> None:
-        self._timer = None
         now = self.clock.now
-        drained = vec[Flow]([flow for flow in self._flows if flow.ends_at <= now])
-        self._flows = vec[Flow]([flow for flow in self._flows if flow.ends_at > now])
+        drained = vec[Flow]()
+        kept = 0
+        for flow in self._flows:
+            if flow.ends_at <= now:
+                drained = append(drained, flow)
+            else:
+                self._flows[kept] = flow
+                kept += 1
+        while len(self._flows) > kept:
+            self._flows, _ = pop(self._flows)
         self._catch_up()
         self._reshare()
         for flow in drained:
@@ -134,4 +142,4 @@ class Fabric(Activity):
         for flow in self._flows:
             flow.ends_at = self._updated + flow.remaining / flow.rate
             first = min(first, flow.ends_at)
-        self._timer = self.clock.move(self._timer, first, self)
+        self.clock.hold(self, first)

@@ -84,7 +84,7 @@ class CopyStream(Flow):
         self._piece = copy.duration * self.lone_rate if is_timed else float(piece)
         copy.pieces += 1
         clock = self.fabric.clock
-        clock.call_at(clock.now + delay, self)
+        clock.hold(self, clock.now + delay)
 
     def _assume_staging_rate(self, gpu: Gpu) -> float:
         warn(

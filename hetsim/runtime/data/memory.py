@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from heapq import heappop, heappush
 from typing import Final, NamedTuple
 
 from librt.vecs import vec
+from mypy_extensions import i64
 
-from hetsim.core.limits import MAX_DATA
+from hetsim.core.queues import KeyHeap
 from hetsim.planning.plan import Plan, charged_size
 from hetsim.runtime.data.replicas import Handle, Replica
 from hetsim.runtime.log import BufferLog
@@ -19,8 +19,8 @@ _PREFETCHED: Final = 1
 _SOLE_COPY: Final = 2
 # Dirty buffers are in a fifth heap as well.
 _DIRTY: Final = 4
-# An entry of a heap is one integer, its last use and then its datum, since tuples compare slowly.
-_DATUM_BITS: Final = MAX_DATA.bit_length()
+# A key of a heap is a buffer's last use and then its datum, for which these bits are ample.
+_DATUM_BITS: Final = 28
 _DATUM_MASK: Final = (1 << _DATUM_BITS) - 1
 
 
@@ -63,7 +63,7 @@ class GpuMemory:
         self._dirty_count = 0
         self._clock = 0
         self._has_filled = False
-        self._heaps: list[list[int]] = [[] for _ in range(_DIRTY + 1)]
+        self._heaps = vec[KeyHeap]([KeyHeap() for _ in range(_DIRTY + 1)])
         self._choose: Callable[[int, list[Buffer]], int] | None = None
         self._resident: dict[int, Replica] = {}  # by datum; kept only where there is a `_choose`
 
@@ -212,16 +212,16 @@ class GpuMemory:
     def _list(self, replica: Replica, heap: int) -> None:
         if not replica.listed & (1 << heap):
             replica.listed |= 1 << heap
-            heappush(self._heaps[heap], replica.last_use << _DATUM_BITS | replica.handle.index)
+            self._heaps[heap].push(i64(replica.last_use) << _DATUM_BITS | replica.handle.index)
 
     def _unlist_top(self, heap: int, replica: Replica) -> None:
-        heappop(self._heaps[heap])
+        self._heaps[heap].pop()
         replica.listed &= ~(1 << heap)
 
     def _oldest(self, heap: int) -> Replica | None:
         entries = self._heaps[heap]
-        while entries:
-            top = entries[0]
+        while len(entries.keys):
+            top = entries.keys[0]
             replica = self._handles[top & _DATUM_MASK].on(self.node)
             if heap == _DIRTY:
                 belongs_in = _DIRTY if replica.dirty else -1
