@@ -60,24 +60,39 @@ class Events:
         self._held_driver = np.where(holds_driver(timeline), drivers(timeline), -2).astype(np.int16)
         self._any_held = bool((self._held_driver >= 0).any())
         self._quickest_launch = np.inf
-        self._awaited: Ints | None = None
+        self._awaited = self._link_submissions()
         kernels = np.concatenate([self._link_queues(pool) for pool in pools], dtype=np.int32)
         self._follow_faster_pools(pools)
         self._link_plain_copies()
-        lasting = self._link_routes().astype(np.int32)
-        ends = np.concatenate((steps.end[kernels], copies.end[lasting]))
-        # Ranks that have their own schedulers affect each other only through their messages, so
-        # each has its own list of what ended. A message is in its sender's.
+        lasting = self._link_routes()
+        ended = np.append(kernels, self.first_copy + lasting)
+        count = len(kernels)
+        del kernels, lasting
+        self._list_by_end(ended, count)
+
+    def _list_by_end(self, events: Ints, kernels: int) -> None:
+        """Sorts the events that took time, of which the first `kernels` are tasks.
+
+        Ranks that have their own schedulers affect each other only through their messages, so
+        each has its own list of what ended. A message is in its sender's.
+        """
+        timeline, tasks = self.timeline, events[:kernels]
+        ends = np.empty(len(events))
+        ends[:kernels] = timeline.steps.end[tasks]
+        ends[kernels:] = timeline.copies.end[events[kernels:] - self.first_copy]
         self._group = [node.rank * timeline.has_owners for node in timeline.nodes]
-        order, self._group_starts = ends.argsort(kind="stable"), [0, len(ends)]
+        order, self._group_starts = ends.argsort(kind="stable").astype(np.int32), [0, len(ends)]
         if timeline.has_owners:
-            nodes = np.append(task_nodes(timeline, kernels), copies.source[lasting])
-            groups = timeline.node_ranks[nodes[order]]
+            senders = timeline.copies.source[events[kernels:] - self.first_copy]
+            groups = timeline.node_ranks[np.append(task_nodes(timeline, tasks), senders)[order]]
             order = order[stable_order(groups)]
             counts = np.bincount(groups, minlength=timeline.rank_count)
             self._group_starts = [0, *np.cumsum(counts).tolist()]
-        self._ended = np.append(kernels, self.first_copy + lasting)[order].data
-        self._ends = ends[order].data
+            ends = ends[order]
+        else:
+            ends.sort(kind="stable")  # In place, since this is where a large run's memory peaks.
+        events[:] = events[order]
+        self._ended, self._ends = events.data, ends.data
 
     def walk_back(self) -> Ints:
         """From the first event of the chain to the last of the run."""
@@ -92,6 +107,14 @@ class Events:
             length += 1
             event = self._find_parent(event) if parent[event] == _UNKNOWN else parent[event]
         return path[:length][::-1].copy()
+
+    def _link_submissions(self) -> memoryview:
+        """Links the submissions that followed no wait. Returns, by step, the one waited for."""
+        previous = previous_steps(self.timeline)
+        awaited = stops(self.timeline, previous)
+        before = np.where(previous >= 0, self.count + previous, START)
+        self.parent[self.count : self.first_copy] = np.where(awaited < 0, before, _UNKNOWN)
+        return awaited.data
 
     def _link_queues(self, pool: Pool) -> Ints:
         """Links the kernels that began as the one before them ended. Returns all that took time."""
@@ -111,8 +134,8 @@ class Events:
     def _link_routes(self) -> Ints:
         """The same for copies."""
         copies = self.timeline.copies
-        lasting = np.flatnonzero(copies.end > copies.start)
-        ahead = previous_with_key(route_numbers(self.timeline)[lasting])
+        lasting = np.flatnonzero(copies.end > copies.start).astype(np.int32)
+        ahead = previous_with_key(route_numbers(self.timeline).astype(np.int32)[lasting])
         follows = (ahead >= 0) & (copies.end[lasting[ahead]] == copies.start[lasting])
         self.parent[self.first_copy + lasting[follows]] = self.first_copy + lasting[ahead[follows]]
         return lasting
@@ -146,7 +169,7 @@ class Events:
             return self._before_step(event)
         if event >= self.first_copy:
             return self._before_copy(event - self.first_copy)
-        return self._before_submission(event - self.count)
+        return self._release(self._awaited[event - self.count])
 
     def _group_of(self, step: int) -> int:
         """The threads of a run with owners are numbered rank by rank."""
@@ -226,18 +249,6 @@ class Events:
             elif self._node[steps.worker[event]] in (destination, *gpus):
                 return event
         return self._readiness(step) if was_ready else START
-
-    def _before_submission(self, step: int) -> int:
-        """Links all the submissions that followed no wait, when the walk first reaches one."""
-        if self._awaited is None:
-            previous = previous_steps(self.timeline)
-            self._awaited = stops(self.timeline, previous)
-            before = np.where(previous >= 0, self.count + previous, START)
-            self.parent[self.count : self.first_copy] = np.where(
-                self._awaited < 0, before, _UNKNOWN
-            )
-        awaited = int(self._awaited[step])
-        return self._release(awaited) if awaited >= 0 else int(self.parent[self.count + step])
 
     def _readiness(self, step: int) -> int:
         """The event that made a step ready."""

@@ -267,3 +267,14 @@ def test_copies_that_are_needed_but_could_have_been_hidden():
     result = run_scenario(scenario)
     assert parts(result.best) == {"gpu": 100, "exposed": 90, "link": 10}
     assert "badly timed copies, which take about 45%" in str(result.headline)
+
+
+def test_a_busier_link_that_nothing_waits_for_is_not_the_limit():
+    """While a download of 32 ms runs from the start, three uploads of 10 ms feed short kernels."""
+    graph = graph_of(dict.fromkeys("abc", 10), *[("k", x, "", {"gpu": 1}) for x in "abc"])
+    graph.declare(Datum("result", 32 * MB, home="gpu0"))
+    graph.add_task("look", reads=["result"], time={"cpu": 0.1 * MS})
+    graph.add_task("last", after=[2], time={"gpu": 5 * MS})
+    result = run_scenario(scenario_of(graph, machine(cpus=1)))
+    assert limit(result.best) == {"kind": "link", "link": "host -> gpu0"}
+    assert "Another link is busier" in str(result.headline)
