@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i32
 
@@ -15,6 +16,12 @@ from hetsim.planning.plan import SYNCHRONOUS, Program
 from hetsim.planning.variables import Variable
 
 NO_SOURCE: Final = -1  # the index in the graph of a step that the graph does not list
+
+# The columns that a graph and a program both have.
+_SHAREABLE: Final = (
+    *("action", "priority", "line"),
+    *("operand_offsets", "operand_datum", "operand_mode"),
+)
 
 
 class Rows:
@@ -131,12 +138,10 @@ class Rows:
     def finish(self) -> Program:
         """Most programs have the very steps of their graph, which need not be held twice."""
         program, sources = self.program, self._sources
-        if program.operand_offsets == sources.operand_offsets:
-            program.operand_offsets = sources.operand_offsets
-        if program.operand_datum == sources.operand_datum:
-            program.operand_datum = sources.operand_datum
-        if program.priority == sources.priority:
-            program.priority, sources.is_priority_shared = sources.priority, True
+        for column in _SHAREABLE:
+            if np.array_equal(getattr(program, column), getattr(sources, column)):
+                setattr(program, column, getattr(sources, column))
+        sources.is_priority_shared = True
         _add_successors(program)
         return program
 

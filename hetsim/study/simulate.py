@@ -17,6 +17,9 @@ from hetsim.study.blame import blaming
 
 Progress = Callable[[int, int], None]
 
+# A finished run is a cycle of objects. With this many steps, its arrays are worth freeing at once.
+_WORTH_COLLECTING = 200_000
+
 
 def simulate(
     scenario: Scenario, scheduler: SchedulerChoice, progress: Progress | None = None
@@ -41,7 +44,11 @@ def run_on(
             machine, spans = make_machine(plan), policy.spans_cluster()
             execution = Execution(plan, machine, build, progress, spans_cluster=spans)
             execution.machine.run()
-            return execution.timeline(label)
+            timeline = execution.timeline(label)
+        if plan.step_count > _WORTH_COLLECTING:
+            del machine, execution
+            gc.collect(0)
+        return timeline
 
 
 def simulated_machine(plan: Plan) -> SimulatedMachine:
