@@ -224,7 +224,6 @@ class WorkerThread(Releaser):
 
     def _allocate(self) -> float:
         if not self._buffers.serve(self):
-            self._worker.idle = False  # a ready task should wake another worker
             return self.sleep()
         self._phase = _COPY
         return 0.0
