@@ -114,7 +114,6 @@ class Owners:
             if is_first and rank in self._pinning_ranks:
                 self._begin(Action.ALLOCATE, target, priority)
                 rows.end_operands()
-                rows.access(target.history, WRITE)
                 rows.end()
             self._begin(Action.RECEIVE, origin, priority)
             rows.add_operand(target.index, WRITE)

@@ -42,7 +42,6 @@ class DataManager:
         self._coherence = Coherence(plan, machine)
         self._prefetcher = Prefetcher(plan, self._coherence)
         self._messages = Messages(plan, self._coherence)
-        self._receive_buffers = [ReceiveBuffers(plan.parameters) for _ in plan.first_hosts]
         self._buffer_log = BufferLog()
         self._host_count = plan.host_count
         self._handles = self._coherence.handles
@@ -70,11 +69,9 @@ class DataManager:
 
     def add_worker(self, thread: Thread) -> ReceiveBuffers:
         """The thread then has to take its turn at allocating the buffers returned."""
-        self._receive_buffers[thread.rank].workers.append(thread)
-        return self._receive_buffers[thread.rank]
-
-    def _buffers_of(self, handle: Handle) -> ReceiveBuffers:
-        return self._receive_buffers[self._plan.nodes[handle.home].rank]
+        buffers = self._messages.endpoints[thread.rank].buffers
+        buffers.workers.append(thread)
+        return buffers
 
     def _handle(self, operand: int) -> Handle:
         datum: int = self._operand_datum[operand]
@@ -169,7 +166,7 @@ class DataManager:
                 self._uses_left[value] -= 1
                 if self._uses_left[value] == 0 and self._lifetimes.fates[value]:
                     self._coherence.discard(self._handle(operand), self._lifetimes.fates[value])
-                    self._buffers_of(self._handle(operand)).free(self._handle(operand))
+                    self._messages.endpoint_of(self._handle(operand)).free(self._handle(operand))
 
     # What the program asks for.
 
@@ -191,7 +188,7 @@ class DataManager:
                 directives.move(self._coherence, handle, action, move, access)
             elif action == _ALLOCATE:
                 access.priority = self._plan.program.priority[access.step]
-                self._buffers_of(handle).request(handle, access)
+                self._messages.endpoint_of(handle).allocate(handle, access)
 
     def end_directive(self, access: Access, action: int) -> None:
         if action == _MERGE:

@@ -4,83 +4,46 @@ from __future__ import annotations
 
 from typing import Final
 
-from librt.vecs import append
-
-from hetsim.core.queues import PriorityQueue
 from hetsim.planning.plan import Plan
 from hetsim.runtime.data.coherence import DEMAND, Coherence
-from hetsim.runtime.data.replicas import Access, Handle, Issuer, Replica, Request
+from hetsim.runtime.data.endpoint import Endpoint, Message
+from hetsim.runtime.data.replicas import Access, Handle, Issuer, Replica
 from hetsim.runtime.machine import Thread
 
 _NO_GPU: Final = -1
 
 
-class Message(Request):
-    """It has no handle, since it is of one at its source and of another where it ends."""
-
-    def __init__(self, origin: Replica, target: Replica, access: Access) -> None:
-        super().__init__(None, target.node, origin.handle.size, DEMAND, access.step)
-        self.datum = origin.handle.index
-        self.source = origin.node
-        self.priority = access.priority
-        self.is_message = True
-        self.waiters = append(self.waiters, access)
-        self.origin = origin
-        self.target = target
-
-
-class Outbox(Issuer):
-    """One rank's messages, by priority and then by age. Only so many are under way at once."""
-
-    def __init__(self, messages: Messages, room: int) -> None:
-        self._messages = messages
-        self._room = room
-        self._waiting: PriorityQueue[Message] = PriorityQueue()
-
-    def post(self, message: Message) -> None:
-        self._waiting.add(message, message.priority)
-        self._send()
-
-    def copy_ended(self, request: Request) -> None:
-        self._room += 1
-        self._messages.deliver(request)
-        self._send()
-
-    def _send(self) -> None:
-        while self._room and self._waiting.length:
-            self._room -= 1
-            message = self._waiting.take()
-            message.issuer = self
-            self._messages.machine.start_copy(message)
-
-
 class _Download(Access):
     """The wait of a message for its value to reach the sender's host memory."""
 
-    def __init__(self, outbox: Outbox, message: Message) -> None:
+    def __init__(self, sender: Endpoint, message: Message) -> None:
         super().__init__(message.step, message.priority, 0, 0)
-        self._outbox = outbox
+        self._sender = sender
         self._message = message
 
     def granted(self, by: Thread) -> None:
         self._message.requested = by.machine.now
-        self._outbox.post(self._message)
+        self._sender.post(self._message)
 
 
 class Messages:
     """Carries out the SEND and RECEIVE steps of a program."""
 
     def __init__(self, plan: Plan, coherence: Coherence) -> None:
-        self.machine = coherence.machine
         self.receivers: list[Issuer] = []  # by node, the engine that notices what arrives there
         self._plan = plan
         self._coherence = coherence
         self._is_direct = bool(plan.platform.network and plan.platform.network.direct_gpu_copies)
-        self._outboxes = [Outbox(self, plan.parameters.sends_in_flight) for _ in plan.first_hosts]
+        self.endpoints = [
+            Endpoint(coherence.machine, plan.parameters, self.receivers) for _ in plan.first_hosts
+        ]
         self._under_way: dict[int, Message] = {}  # by step
         self._gpus: list[list[int]] = [[] for _ in plan.first_hosts]  # by rank
         for node in range(plan.host_count, len(plan.nodes)):
             self._gpus[plan.nodes[node].rank].append(node)
+
+    def endpoint_of(self, handle: Handle) -> Endpoint:
+        return self.endpoints[self._plan.nodes[handle.home].rank]
 
     def send(self, handle: Handle, access: Access) -> None:
         """Brings the value to its host, unless it may leave straight from a GPU."""
@@ -97,20 +60,21 @@ class Messages:
                 source, destination = origin.on(gpu), self._emptied(target.on(landing))
         source.pins += 1
         destination.pins += 1
-        message = self._under_way[access.step] = Message(source, destination, access)
+        receiver = self.endpoint_of(target)
+        message = self._under_way[access.step] = Message(source, destination, access, receiver)
         access.missing += 1
+        receiver.await_buffer(target, access)
         coherence.await_copies(target, access)
-        download = _Download(self._outboxes[self._plan.nodes[source.node].rank], message)
+        download = _Download(self.endpoint_of(origin), message)
         if not source.valid:
             self._bring_home(origin, download)
         if not download.missing:
             download.granted(coherence.channels.drivers[source.node].thread)
 
-    def deliver(self, message: Request) -> None:
-        self.receivers[message.destination].copy_ended(message)
-
     def end_receive(self, step: int) -> None:
         message = self._under_way.pop(step)
+        if message.was_early:
+            message.receiver.buffers.free(message.target.handle.allocation)
         message.target.handle.size = message.size
         self._coherence.make_sole(message.target)
         self._coherence.unpin(message.origin)

@@ -11,13 +11,13 @@ from typing import Final
 
 from hetsim.core.parameters import RuntimeParameters
 from hetsim.planning.plan import charged_size
-from hetsim.runtime.data.replicas import Access, Handle
+from hetsim.runtime.data.replicas import Access
 from hetsim.runtime.machine import Activity, Thread
 
 _MIB: Final = 2**20
 
-# The negated priority and the step, which give the order, and then what is asked for and by whom.
-Wanted = tuple[int, int, Handle, Access]
+# The negated priority and a count, which give the order, and then the size and who asks.
+Wanted = tuple[int, int, int, Access]
 
 
 class _Batch(Activity):
@@ -45,12 +45,13 @@ class ReceiveBuffers:
         self._unused = 0  # bytes of the latest slab
         self._locked_until = 0.0
         self._batches: dict[Thread, _Batch] = {}  # by worker
-        self._held: set[int] = set()  # the data that have a buffer
+        self._requests = 0
         self._freed: dict[int, int] = {}  # by size, how many buffers can be used again
 
-    def request(self, handle: Handle, access: Access) -> None:
+    def request(self, size: int, access: Access) -> None:
         access.missing += 1
-        self._offer((-access.priority, access.step, handle, access))
+        self._requests += 1
+        self._offer((-access.priority, self._requests, size, access))
 
     def serve(self, worker: Thread) -> bool:
         """A worker's turn. Returns False if it has to sleep, and then call this again.
@@ -76,8 +77,8 @@ class ReceiveBuffers:
     def _begin(self, batch: _Batch) -> None:
         machine = batch.worker.machine
         while batch.requests and not batch.is_waiting:
-            _, _, handle, access = batch.requests[0]
-            end = self._allocate(handle, machine.now)
+            _, _, size, access = batch.requests[0]
+            end = self._allocate(size, machine.now)
             if end > machine.now:
                 batch.is_waiting = True
                 self._batches[batch.worker] = batch
@@ -86,10 +87,8 @@ class ReceiveBuffers:
                 del batch.requests[0]
                 access.arrived(batch.worker)
 
-    def free(self, handle: Handle) -> None:
-        if handle.index in self._held:
-            self._held.remove(handle.index)
-            self._freed[handle.allocation] = self._freed.get(handle.allocation, 0) + 1
+    def free(self, size: int) -> None:
+        self._freed[size] = self._freed.get(size, 0) + 1
 
     def _offer(self, wanted: Wanted) -> None:
         heappush(self.wanted, wanted)
@@ -97,10 +96,8 @@ class ReceiveBuffers:
             for worker in self.workers:
                 worker.wake()
 
-    def _allocate(self, handle: Handle, now: float) -> float:
+    def _allocate(self, size: int, now: float) -> float:
         """Returns when it ends, after any wait for the lock."""
-        size = handle.allocation
-        self._held.add(handle.index)
         if self._freed.get(size, 0):
             self._freed[size] -= 1
             return now
