@@ -20,7 +20,7 @@ HOT_MODULES = {
     "runtime": "machine log tasks task_queue scheduler commute dispatcher teams worker streams "
     "decisions",
     "runtime/data": "replicas channels memory coherence prefetch copy_engine directives "
-    "messages receive_buffers manager",
+    "receive_buffers endpoint messages manager",
     "simulation": "clock contention sharing wide_fabric shared_gpu streams machine",
     "schedulers": "eager stealing dmda",
     "analysis": "longest_path",

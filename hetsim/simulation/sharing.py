@@ -18,9 +18,7 @@ class Resource:
         # `share` keeps its running totals in these two.
         self.spare = 0.0
         self.demand = 0.0
-        # Only a WideFabric keeps these two, and a flow's `component`.
-        self.flows = vec[Flow]()
-        self.component: Activity | None = None
+        self.record: Activity | None = None  # what a WideFabric keeps about it
 
 
 class Crossing:
@@ -43,7 +41,7 @@ class Flow(Waiter):
         self.remaining = 0.0
         self.rate = 0.0
         self.ends_at = 0.0
-        self.component: Activity | None = None
+        self.record: Activity | None = None  # what a WideFabric keeps about it
 
     def drained(self) -> None:
         raise NotImplementedError

@@ -111,27 +111,40 @@ class CopyStream(Flow):
 
 
 class MessageFlow(Flow):
-    """A message between two ranks. It flows beside any others between the same two."""
+    """Carries a message between two ranks, beside any others between the same two.
+
+    It then returns to the `spares` of its route, since making one is much of a message's cost.
+    """
 
     def __init__(
-        self, copy: Copy, route: Route, fabric: Fabric, resources: dict[str, Resource]
+        self,
+        route: Route,
+        fabric: Fabric,
+        resources: dict[str, Resource],
+        spares: list[MessageFlow],
     ) -> None:
         super().__init__(route, resources)
-        self._copy = copy
         self._latency = route.latency
         self._fabric = fabric
+        self._spares = spares
+        self._copy: Copy | None = None
 
-    def begin(self) -> None:
+    def begin(self, copy: Copy) -> None:
         clock = self._fabric.clock
-        self._copy.start = clock.now
-        clock.call_at(clock.now + self._latency, self)
+        self._copy = copy
+        copy.start = clock.now
+        clock.hold(self, clock.now + self._latency)
 
     def time_is_up(self) -> None:
+        assert self._copy is not None
         self._fabric.start(self, float(self._copy.size))
 
     def drained(self) -> None:
-        self._copy.end = self._fabric.clock.now
-        self._copy.ended()
+        copy, self._copy = self._copy, None
+        assert copy is not None
+        self._spares.append(self)
+        copy.end = self._fabric.clock.now
+        copy.ended()
 
 
 class _Unrouted(Activity):
@@ -153,13 +166,17 @@ class CopyStreams:
         self._resources = {name: Resource(rate) for name, rate in plan.network.bandwidths.items()}
         self._node_count = len(plan.nodes)
         self._streams = vec[CopyStream | None]([None] * (self._node_count * self._node_count))
+        self._spare_flows: dict[int, list[MessageFlow]] = {}
+        hosts_by_rank: list[list[int]] = [[] for _ in plan.first_hosts]
+        for host in range(plan.host_count):
+            hosts_by_rank[plan.nodes[host].rank].append(host)
+        self._hosts_near = [hosts_by_rank[node.rank] for node in plan.nodes]
 
     def enqueue(self, copy: Copy) -> None:
-        if copy.is_message:
-            route = self._plan.network.routes[copy.source, copy.destination]
-            MessageFlow(copy, route, self._fabric, self._resources).begin()
-            return
         pair = copy.source * self._node_count + copy.destination
+        if copy.is_message:
+            self._send(copy, self._spare_flows.setdefault(pair, []))
+            return
         stream = self._streams[pair]
         if stream is None:
             ends = (copy.source, copy.destination)
@@ -170,6 +187,12 @@ class CopyStreams:
                 self._plan, self._fabric, self._resources, ends
             )
         stream.enqueue(copy)
+
+    def _send(self, copy: Copy, spares: list[MessageFlow]) -> None:
+        if not spares:
+            route = self._plan.network.routes[copy.source, copy.destination]
+            spares.append(MessageFlow(route, self._fabric, self._resources, spares))
+        spares.pop().begin(copy)
 
     def _start_unrouted(self, copy: Copy) -> None:
         seconds, clock = copy.duration, self._fabric.clock
@@ -185,7 +208,7 @@ class CopyStreams:
         clock.call_at(copy.end, _Unrouted(copy))
 
     def is_uploading(self, gpu: int) -> bool:
-        for host in range(self._plan.host_count):
+        for host in self._hosts_near[gpu]:
             stream = self._streams[host * self._node_count + gpu]
             if stream is not None and stream.issued.first is not None:
                 return True

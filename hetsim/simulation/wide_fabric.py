@@ -124,19 +124,19 @@ class WideFabric(Fabric):
         self._touched = vec[_Link]()
 
     def _transfer(self, flow: Flow) -> _Transfer:
-        if isinstance(flow.component, _Transfer):
-            return flow.component
+        if isinstance(flow.record, _Transfer):
+            return flow.record
         transfer = _Transfer(flow)
         for crossing in flow.crossings:
             use = _Use(transfer, self._link(crossing.resource), crossing.times)
             transfer.uses = append(transfer.uses, use)
-        flow.component = transfer
+        flow.record = transfer
         return transfer
 
     def _link(self, resource: Resource) -> _Link:
-        if isinstance(resource.component, _Link):
-            return resource.component
-        link = resource.component = _Link(self, resource.bandwidth)
+        if isinstance(resource.record, _Link):
+            return resource.record
+        link = resource.record = _Link(self, resource.bandwidth)
         return link
 
     def _start_alone(self, transfer: _Transfer) -> None:
@@ -160,7 +160,7 @@ class WideFabric(Fabric):
         if transfer.is_open:
             return
         if not len(self._open):
-            self.clock.call_at(now, self)
+            self.clock.hold(self, now)
         flow.remaining = max(flow.remaining - flow.rate * (now - transfer.updated), 0.0)
         if transfer.bottleneck is not None and flow.ends_at <= now:
             flow.remaining = 0.0
