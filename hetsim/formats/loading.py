@@ -217,6 +217,8 @@ def workload_options(workload: Node, rank_count: int = 1) -> dict[str, Any]:
         )
     entry: type[msgspec.Struct] = TraceEntry
     if given == ["app"]:
+        if workload["app"].value is None:
+            raise workload["app"].error("`app` is empty", f"Give one of {listing(APPS, 24)}.")
         with workload["app"].blamed():
             entry = app_entry(find_app(str(workload["app"].value)))
     checked = msgspec.structs.asdict(validate(workload, entry)) | scalars(workload, entry)

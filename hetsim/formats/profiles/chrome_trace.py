@@ -83,7 +83,9 @@ def pieces(path: Path) -> Iterator[Piece]:
         except (msgspec.DecodeError, RecursionError) as error:
             # The decoder counts from the start of a piece, which would only mislead.
             reason = re.sub(r" \(byte \d+\)|\$\.traceEvents\[\d+\]\.?", "", str(error))
-            raise _damaged(path, reason[:1].lower() + reason[1:]) from None
+            raise _damaged(
+                path, re.sub("^[A-Z](?![A-Z])", lambda m: m[0].lower(), reason)
+            ) from None
 
 
 def _whole_events(text: str) -> tuple[Piece, str]:

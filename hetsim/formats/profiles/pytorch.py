@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.core.errors import Place
+from hetsim.core.errors import Place, warn
 from hetsim.core.gpu_table import identify
 from hetsim.core.limits import check_limit
 from hetsim.core.profile import (
@@ -45,6 +45,7 @@ _SPANS = {
     "python_function": "frames",
     "overhead": "overheads",
 }
+_TIMED = frozenset({*_CALLS, *_ACTIVITIES, "user_annotation"})
 _DIRECTION = re.compile(r"([HDAP])to([HDAP])|(Host|Device)To(Host|Device)")
 _NO_ARGUMENTS = Arguments()
 _MICROSECOND = 1e-6
@@ -56,6 +57,11 @@ def read_pytorch(path: Path) -> Profile:
         for piece in pieces(path):
             reader.devices += piece.device_properties or []
             reader.add(piece.trace_events)
+        if reader.untimed:
+            warn(
+                f"{path}: calls, kernels, copies or ranges with no start are left out, and those "
+                f"with no duration take no time ({reader.untimed:,} in all)"
+            )
         return reader.profile()
     except (TypeError, ValueError, OverflowError) as error:
         problem = f"this profile is damaged: an event holds a value of the wrong kind ({error})"
@@ -68,6 +74,7 @@ class _Reader:
         self.devices: list[dict[str, Any]] = []
         self.origin: float | None = None
         self.count = 0
+        self.untimed = 0
         self.tables: dict[str, list[Table]] = {}
         self.activity_calls: list[int] = []
         self.sizes: dict[int, int] = {}  # by correlation; ROCm gives a copy's size on its call
@@ -79,6 +86,8 @@ class _Reader:
         }
         names, threads = self.draft.names, self.draft.threads
         for event in events:
+            is_untimed = event.ts is None or event.dur is None
+            self.untimed += event.ph == "X" and is_untimed and event.cat in _TIMED
             if event.ph != "X" or event.ts is None:
                 continue
             if self.origin is None:

@@ -11,8 +11,9 @@ from contextlib import closing
 
 import pytest
 
-from hetsim.core.errors import InputError
+from hetsim.core.errors import HetsimWarning, InputError
 from hetsim.formats.profiles import chrome_trace
+from hetsim.formats.profiles.pytorch import read_pytorch
 from hetsim.planning.profiles.kernel_names import short_name, short_names
 from tests.profile_files import Recording, microseconds, run_of
 from tests.user_files import Folder
@@ -225,3 +226,13 @@ def test_names_that_would_be_the_same_are_numbered():
 def test_a_speedup_goes_by_any_name_or_pattern(tmp_path, key):
     timeline = run_of(sample().pytorch(tmp_path / "p"), {"speedups": {key: 5}}).best.timeline
     assert (timeline.steps.end - timeline.steps.start)[timeline.tasks] == pytest.approx([10e-6] * 3)
+
+
+@pytest.mark.parametrize("key", ["ts", "dur"])
+def test_a_kernel_without_its_time_gets_a_warning(tmp_path, key):
+    path = sample().pytorch(tmp_path / "profile.json")
+    document = json.loads(path.read_text())
+    next(event for event in document["traceEvents"] if event["cat"] == "kernel")[key] = None
+    path.write_text(json.dumps(document))
+    with pytest.warns(HetsimWarning, match=r"no start are left out.*\(1 in all"):
+        read_pytorch(path)
