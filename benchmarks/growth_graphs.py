@@ -61,7 +61,7 @@ def _wide_task(n: int) -> Case:
 
 
 def _sizes(n: int) -> Case:
-    data = "data:\n  d$i: {size: $(1000 + i) kB, loop: {i: N}}\n".replace("N", str(n))
+    data = "data:\n  d$i: {size: $(500000 + i) B, loop: {i: N}}\n".replace("N", str(n))
     task = _loop("codelet: potrf, reads: [d$i], writes: [d$i]", count=str(n))
     return f"{data}tasks: [{task}]\n", {}
 
