@@ -98,7 +98,7 @@ def test_the_chosen_run_keeps_its_detail_longest():
     tracks = [Track(run.timeline) for run in random_result(tasks=2000, cpus=2, gpus=1).runs]
     roomy = Packer()
     assert [track.limitation for track in roomy.add(tracks, {}).tracks] == ["", ""]
-    assert len(roomy.blobs) == 5  # the runs share their program
+    assert len(roomy.blobs) == 7  # the runs share their program
     room = sum(map(len, roomy.blobs)) * 9 // 10
     tight = Packer(room)
     other, chosen = tight.add(tracks, {}, first=1).tracks

@@ -47,12 +47,12 @@ class Rectangles {
 function coverage(track, axis, lanes, slices) {
   const shares = new Map();
   const scale = slices / (axis.to - axis.from);
+  const sharesOf = (colour) => shares.get(colour) ?? shares.set(colour, new Float32Array(slices)).get(colour);
   for (const lane of lanes) {
     const [low, high] = track.between(lane, axis.from, axis.to);
+    const byKey = []; // saves looking up a colour for each of a million bars
     for (let bar = low; bar < high; bar++) {
-      const colour = track.colour(bar);
-      if (!shares.has(colour)) shares.set(colour, new Float32Array(slices));
-      const share = shares.get(colour);
+      const share = (byKey[track.key[bar]] ??= sharesOf(track.colour(bar)));
       const from = Math.max((track.start[bar] - axis.from) * scale, 0);
       const to = Math.min((track.end[bar] - axis.from) * scale + 1e-6, slices);
       for (let slice = Math.floor(from); slice < to; slice++) {

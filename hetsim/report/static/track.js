@@ -67,12 +67,13 @@ class Track {
 
   /** Unpacked on the first hover, since drawing needs none of it. Null where it was left out. */
   details() {
-    this.unpacked ??= Promise.all(this.spec.details.map(unpackBlob)).then(([program, events]) => {
-      if (!program) return null;
-      const operandOffset = runningTotals(program.operandCount);
-      const predecessorOffset = runningTotals(program.predecessorCount);
-      const awaitedOffset = runningTotals(events.awaitedCount);
-      return { ...program, ...events, operandOffset, predecessorOffset, awaitedOffset };
+    this.unpacked ??= Promise.all(this.spec.details.map(unpackBlob)).then((parts) => {
+      if (!parts.length) return null;
+      const details = Object.assign({}, ...parts);
+      const operandOffset = runningTotals(details.operandCount);
+      const predecessorOffset = runningTotals(details.predecessorCount);
+      const awaitedOffset = runningTotals(details.awaitedCount);
+      return { ...details, operandOffset, predecessorOffset, awaitedOffset };
     });
     return this.unpacked;
   }

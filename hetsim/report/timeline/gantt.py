@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -148,8 +149,13 @@ class Packer:
     def _keep_details(self, timeline: Timeline, tick: float) -> list[int]:
         if len(timeline.steps.action) * _LEAST_SIZE > self._room:
             return []
-        details = [_pack_program(timeline), _pack_events(timeline, tick)]
-        return [self._keep(blob) for blob in details] if self._fits(details) else []
+        # The largest part comes first and the slowest last, so that a large run gives up early.
+        details: list[str] = []
+        for packed in (partial(_pack_events, tick=tick), _pack_program, _pack_awaited):
+            details.append(packed(timeline))
+            if not self._fits(details):
+                return []
+        return [self._keep(blob) for blob in details]
 
     def _fits(self, blobs: list[str]) -> bool:
         return sum(len(blob) for blob in blobs if blob not in self.blobs) <= self._room
@@ -192,7 +198,8 @@ def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
         "finish": _finish(timeline),
         "span": max(shared_span([timeline]), track.until),
         "bounds": [[name, seconds] for name, seconds in track.bounds.items() if seconds > 0],
-        "critical": pack({"steps": np.array(track.critical_path, dtype=np.int64)}),
+        # The page puts these in the order of time, and in the order of numbers they pack smaller.
+        "critical": pack({"steps": np.sort(np.array(track.critical_path, dtype=np.int64))}),
     }
 
 
@@ -273,11 +280,8 @@ def _pack_events(timeline: Timeline, tick: float) -> str:
     ]
     model = np.zeros(len(steps.action), dtype=np.int64)
     model[tasks] = np.array(codes, dtype=np.int64)[placement_of_task]
-    awaited_offsets, awaited = awaited_copies(timeline)
     columns = {
         "model": model,
-        "awaitedCount": np.diff(awaited_offsets),
-        "awaited": awaited,
         "queued": _rounded(steps.taken - steps.ready, tick),
         "fetching": _rounded(steps.fetched - steps.taken, tick),
         "held": _rounded(steps.start - steps.fetched, tick),
@@ -291,6 +295,11 @@ def _pack_events(timeline: Timeline, tick: float) -> str:
     }
     texts = {"bases": [b for b, _ in described], "implementations": [i for _, i in described]}
     return pack(columns, texts)
+
+
+def _pack_awaited(timeline: Timeline) -> str:
+    offsets, awaited = awaited_copies(timeline)
+    return pack({"awaitedCount": np.diff(offsets), "awaited": awaited})
 
 
 def _rounded(seconds: Floats, tick: float) -> Ints:

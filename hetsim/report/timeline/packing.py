@@ -30,7 +30,7 @@ def pack(columns: Mapping[str, Ints], texts: Mapping[str, Sequence[str]] | None 
         planes.append(values.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes())
     header = json.dumps({"columns": layout, "texts": texts or {}}, separators=(",", ":"))
     stream = b"".join([header.encode(), b"\n", *planes])
-    return base64.b64encode(zlib.compress(stream, 4)).decode()
+    return base64.b64encode(zlib.compress(stream, 6)).decode()
 
 
 def _zigzag(values: Ints) -> Ints:
