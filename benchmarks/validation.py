@@ -4,41 +4,47 @@
     python benchmarks/validation.py jacobi   the three steps of the OpenACC port
     python benchmarks/validation.py cpu      on two cores
 
-Every case that runs is printed, as a row of a Markdown table.
+Every case that runs is printed, as a row of a Markdown table. On an H100 or an H200, the
+same runs of the built-in apps are also predicted with the bundled platform, and with the times of
+the other of the two GPUs.
 """
 
 import argparse
 import sys
 import tempfile
-from contextlib import redirect_stdout
+import warnings
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import hetsim
+from hetsim.analysis.run import Run
 from hetsim.analysis.validation import Comparison
-from hetsim.cli.main import main as hetsim
-from hetsim.core.errors import HetsimError
+from hetsim.cli.main import main as command
+from hetsim.core.errors import HetsimError, HetsimWarning
 from hetsim.formats.loading import load_scenario
 from hetsim.study.validate import validate_scenario
 
-ALL = "eager dmda dmdas ws"
+CODELETS = Path(__file__).resolve().parent / "codelets"
+OTHER_GPU = {"h100": "h200", "h200": "h100"}
 
 
 @dataclass(frozen=True)
 class Case:
-    workload: dict[str, Any]
+    workload: dict[str, Any] | None  # None leaves the scenario's own
     schedulers: str
     cpus: int | None = 0  # None is every worker of the platform
     memory: str = ""
-    scenario: str = "cholesky"  # the bundled one that the other fields change
+    scenario: str = "cholesky"  # the one that the other fields change
     more: dict[str, Any] = field(default_factory=dict)
 
-    def changes(self, platform: Path) -> dict[str, Any]:
+    def changes(self, platform: Path | str) -> dict[str, Any]:
         use = {"cpu_workers": self.cpus, "gpu_memory": self.memory or None, **self.more}
         return {
-            "platform": str(platform.resolve()),
-            "workload": self.workload,
+            "platform": str(platform),
+            **({"workload": self.workload} if self.workload else {}),
             "schedulers": self.schedulers.split(),
             "use": {key: value for key, value in use.items() if value is not None},
         }
@@ -46,132 +52,185 @@ class Case:
     @property
     def title(self) -> str:
         w = self.workload
+        if w is None:
+            return f"own codelets: {Path(self.scenario).stem}"
         if self.scenario != "cholesky":
             return f"{self.scenario}, {w['iterations']} iterations"
         size = f"{w['tiles']} x {w['tile']}" if "tile" in w else f"{w['size']} / {w['blocks']}"
         return f"{w['app']} {size} {w['dtype'].replace('loat', '')}"
 
 
-def tiled(app: str, tiles: int, tile: int) -> dict[str, Any]:
-    dtype = "float64" if app == "lu" else "float32"
-    return {"app": app, "tiles": tiles, "tile": tile, "dtype": dtype}
+def tiled(app: str, tiles: int, tile: int, bits: int, **options: int) -> dict[str, Any]:
+    return {"app": app, "tiles": tiles, "tile": tile, "dtype": f"float{bits}", **options}
 
 
-def jacobi(size: int, blocks: int, iterations: int) -> dict[str, Any]:
-    options = {"size": size, "blocks": blocks, "iterations": iterations}
-    return {"app": "jacobi", "dtype": "float32", **options}
+def jacobi(size: int, iterations: int, bits: int = 32) -> dict[str, Any]:
+    options = {"size": size, "blocks": 1, "iterations": iterations}
+    return {"app": "jacobi", "dtype": f"float{bits}", **options}
 
 
-CALIBRATIONS = {
-    "gpu": (
-        "--app cholesky --dtype float32 --tile 128 --tile 256 --tile 512 --tile 1024 --tile 1920",
-        "--app lu --dtype float64 --tile 256 --tile 512 --tile 1024",
-        "--app blackscholes --dtype float32 --tile 512 --tile 1024",
-        "--app jacobi --dtype float32 --tile 1024 --tile 2048 --tile 4096",
-    ),
-    "jacobi": ("--app jacobi --dtype float32 --tile 4096",),
-    "cpu": ("--app cholesky --dtype float64 --tile 640 --cpu-workers 2",),
-}
-CASES = {
-    "gpu": (
-        Case(tiled("cholesky", 10, 1920), "eager dmdas"),
-        Case(tiled("cholesky", 14, 1024), ALL),
-        Case(tiled("cholesky", 14, 1024), "dmda dmdas", memory="128 MiB"),
-        Case(tiled("cholesky", 16, 512), "dmda ws"),
-        Case(tiled("cholesky", 10, 1408), "dmda"),
-        Case(tiled("lu", 8, 1024), "eager dmdas"),
-        Case(tiled("lu", 8, 1024), "dmda ws", memory="192 MiB"),
-        Case(tiled("lu", 10, 768), "dmda"),
-        Case(tiled("lu", 6, 512), "dmda"),
-        Case(tiled("blackscholes", 48, 1024), "eager dmda"),
-        Case(tiled("blackscholes", 48, 768), "dmdas ws", memory="128 MiB"),
-        Case(jacobi(4096, 1, 100), "eager dmda"),
-        Case(jacobi(1024, 1, 100), "dmda"),
-        Case(jacobi(4096, 4, 20), "dmdas ws", memory="96 MiB"),
-        Case(tiled("cholesky", 14, 1024), "dmda", cpus=None),
-        Case(tiled("cholesky", 20, 256), "dmda dmdas", cpus=None),
-        Case(tiled("cholesky", 16, 128), "dmda", cpus=None),
-        Case(tiled("lu", 14, 256), "dmda", cpus=7),
-        Case(tiled("cholesky", 8, 1024), "eager ws", cpus=7),
-        Case(tiled("cholesky", 12, 512), "eager ws", cpus=None, memory="32 MiB"),
-        Case(tiled("lu", 8, 768), "eager ws", cpus=None),
-        Case(tiled("blackscholes", 128, 512), "eager ws", cpus=None),
-        Case(tiled("blackscholes", 32, 1024), "ws", cpus=7, memory="128 MiB"),
-        Case(jacobi(2048, 4, 10), "eager dmda", cpus=4),
-    ),
-    "jacobi": (
-        # The first step moves 256 MiB an iteration, so a few of them say as much.
-        Case(jacobi(4096, 1, 40), "eager", scenario="jacobi-copy-every-kernel"),
-        Case(jacobi(4096, 1, 1000), "eager", scenario="jacobi-data-region"),
-        Case(jacobi(4096, 1, 1000), "eager", scenario="jacobi-tuned"),
-    ),
-    "cpu": (Case(tiled("cholesky", 9, 640) | {"dtype": "float64"}, ALL, cpus=2, more={"gpus": 0}),),
+def own(name: str, schedulers: str, cpus: int | None = 0, memory: str = "") -> Case:
+    return Case(None, schedulers, cpus, memory, str(CODELETS / f"{name}.yaml"))
+
+
+# Each set goes by the arguments of a calibration, and its cases are run straight after that.
+SETS: dict[str, dict[str, tuple[Case, ...]]] = {
+    "gpu": {
+        "--app cholesky --dtype float64 --tile 384 --tile 1280": (
+            Case(tiled("cholesky", 10, 1280, 64), "dmdas lws"),
+            Case(tiled("cholesky", 10, 1280, 64), "dmda", memory="320 MiB"),
+            Case(tiled("cholesky", 18, 384, 64), "eager dmdar"),
+            Case(tiled("cholesky", 18, 384, 64), "dmda", memory="48 MiB"),
+            Case(tiled("cholesky", 14, 384, 64), "eager ws", cpus=None),
+            Case(tiled("cholesky", 14, 384, 64), "lws prio", cpus=6),
+        ),
+        "--app lu --dtype float32 --tile 192 --tile 896": (
+            Case(tiled("lu", 9, 896, 32), "prio dmda"),
+            Case(tiled("lu", 9, 896, 32), "eager", memory="96 MiB"),
+            Case(tiled("lu", 13, 192, 32), "ws"),
+            Case(tiled("lu", 13, 192, 32), "dmda eager", cpus=None),
+            Case(tiled("lu", 13, 192, 32), "dmdas", cpus=5),
+            Case(tiled("lu", 6, 896, 32), "eager", cpus=6),
+        ),
+        "--scenario python-small.yaml --scenario python-large.yaml --scenario cuda.yaml": (
+            own("python-small", "eager"),
+            own("python-small", "dmda ws", cpus=6),
+            own("python-large", "dmda"),
+            own("python-large", "eager", memory="48 MiB"),
+            own("cuda", "eager"),
+            own("cuda", "dmdas", memory="32 MiB"),
+            own("cuda", "eager", cpus=4),
+        ),
+        "--app qr --app vector --app blackscholes --dtype float64 --tile 640": (
+            Case(tiled("qr", 5, 640, 64), "dmdas"),
+            Case(tiled("qr", 4, 640, 64), "ws", cpus=4),
+            Case(tiled("vector", 20, 640, 64, iterations=8), "eager", memory="64 MiB"),
+            Case(tiled("vector", 20, 640, 64, iterations=8), "dmda ws", cpus=6),
+            Case(tiled("blackscholes", 40, 640, 64), "ws"),
+            Case(tiled("blackscholes", 40, 640, 64), "eager", cpus=8),
+        ),
+        "--app gemm --app jacobi --app compact --dtype float32 --tile 1664": (
+            Case(tiled("gemm", 5, 1664, 32), "eager"),
+            Case(tiled("gemm", 5, 1664, 32), "dmdar", memory="256 MiB"),
+            Case(jacobi(1664, 200), "dmda"),
+            Case(tiled("compact", 24, 1664, 32), "dmda"),
+        ),
+    },
+    "jacobi": {
+        "--app jacobi --dtype float32 --tile 4096": (
+            # The first step moves 256 MiB an iteration, so a few of them say as much.
+            Case(jacobi(4096, 40), "eager", scenario="jacobi-copy-every-kernel"),
+            Case(jacobi(4096, 1000), "eager", scenario="jacobi-data-region"),
+            Case(jacobi(4096, 1000), "eager", scenario="jacobi-tuned"),
+        )
+    },
+    "cpu": {
+        "--app cholesky --dtype float64 --tile 640 --cpu-workers 2": (
+            Case(tiled("cholesky", 9, 640, 64), "eager dmda dmdas ws", cpus=2, more={"gpus": 0}),
+        )
+    },
 }
 HEADER = (
-    "| workload | CPUs | GPU memory | scheduler | tasks on CPUs: predicted, real "
-    "| predicted, ms | real, ms | error | spread |\n|---|--:|--:|---|--:|--:|--:|--:|--:|"
+    "| workload | CPUs | GPU memory | scheduler | tasks on CPUs: predicted, real | real, ms "
+    "| spread | error | bundled | carried |\n|---|--:|--:|---|--:|--:|--:|--:|--:|--:|"
 )
 
 
-def row(case: Case, each: Comparison) -> str:
+@dataclass(frozen=True)
+class Outcome:
+    comparison: Comparison
+    bundled: float | None = None  # the error of the bundled platform of this GPU's kind
+    carried: float | None = None  # the error with the times of the other GPU
+    range_holds: bool = False
+
+
+def with_other_platforms(case: Case, each: Comparison) -> Outcome:
+    kind = each.predicted.timeline.nodes[-1].kind
+    if kind not in OTHER_GPU or case.workload is None:
+        return Outcome(each)
+
+    def predict(platform: str) -> Run:
+        keys = {"schedulers": [each.predicted.scheduler], "platform.gpus.0.kind": kind}
+        return hetsim.run(case.scenario, case.changes(platform) | keys).best
+
+    bundled = predict(kind).makespan / each.measured - 1
+    if case.cpus != 0:
+        return Outcome(each, bundled)
+    carried, completion = predict(OTHER_GPU[kind]), median(run.completion for run in each.real)
+    low, high = carried.estimate or (carried.completion, carried.completion)
+    return Outcome(each, bundled, carried.completion / completion - 1, low <= completion <= high)
+
+
+def row(case: Case, outcome: Outcome) -> str:
+    each = outcome.comparison
     timeline = each.predicted.timeline
-    bases = {basis for task_class in timeline.classes for basis in task_class.basis}
     cpus = sum(not timeline.nodes[worker.node].is_gpu for worker in timeline.workers)
     on_cpus = [run.timeline.tasks_on()["cpu"] for run in (each.predicted, each.typical)]
+    errors = (each.error, outcome.bundled, outcome.carried)
     cells = [
-        case.title + ("" if bases <= {"measured", ""} else " †"),
+        case.title,
         cpus,
         case.memory,
         each.predicted.scheduler,
         f"{on_cpus[0]}, {on_cpus[1]} of {len(timeline.tasks)}" if cpus else "",
-        f"{each.predicted.makespan * 1e3:.1f}",
         f"{each.measured * 1e3:.1f}",
-        f"{each.error:+.1%}",
         f"{each.spread:.0%}",
+        *("" if error is None else f"{error:+.1%}" for error in errors),
     ]
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def measure(cases: tuple[Case, ...], platform: Path) -> list[Comparison]:
-    print(HEADER)
-    found: list[Comparison] = []
+def measure(cases: tuple[Case, ...], platform: Path) -> list[Outcome]:
+    found: list[Outcome] = []
     for case in cases:
         try:
-            scenario = load_scenario(case.scenario, case.changes(platform))
-            comparisons = validate_scenario(scenario).comparisons
+            validation = validate_scenario(load_scenario(case.scenario, case.changes(platform)))
         except HetsimError as error:
             print(f"| {case.title} | failed: {error} |")
             continue
-        found += comparisons
-        print("\n".join(row(case, each) for each in comparisons), flush=True)
+        for each in validation.comparisons:
+            found.append(with_other_platforms(case, each))
+            print(row(case, found[-1]), flush=True)
+        if validation.drift:
+            print(validation.drift, file=sys.stderr)
     return found
 
 
-def summarise(found: list[Comparison]) -> None:
-    print("\n† Some kernel sizes were not calibrated.")
-    for name, shared in (("every task on the GPU", False), ("some tasks on CPUs", True)):
-        own = [c for c in found if bool(c.typical.timeline.tasks_on()["cpu"]) == shared]
-        if own:
-            errors = [abs(each.error) for each in own]
-            print(f"{name}: {len(own)} cases, median {median(errors):.1%}, worst {max(errors):.1%}")
-    beyond = sum(abs(each.error) > max(0.15, each.spread) for each in found)
+def summarise(found: list[Outcome]) -> None:
+    runs = [outcome.comparison for outcome in found]
+    for name, errors in {
+        "every task on the GPU": [
+            r.error for r in runs if not r.typical.timeline.tasks_on()["cpu"]
+        ],
+        "some tasks on CPUs": [r.error for r in runs if r.typical.timeline.tasks_on()["cpu"]],
+        "bundled": [each.bundled for each in found if each.bundled is not None],
+        "carried": [each.carried for each in found if each.carried is not None],
+    }.items():
+        if sizes := list(map(abs, errors)):
+            print(f"{name}: {len(sizes)} cases, median {median(sizes):.1%}, worst {max(sizes):.1%}")
+    print(f"carried, and within the range: {sum(each.range_holds for each in found)}")
+    beyond = sum(abs(each.error) > max(0.15, each.spread) for each in runs)
     print(f"beyond both 15% and their own spread: {beyond}")
-    print(f"largest residual: {max((each.residual or 0 for each in found), default=0):.2g}")
+    print(f"largest residual: {max((each.residual or 0 for each in runs), default=0):.2g}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Predicted against real makespans.")
-    parser.add_argument("sets", nargs="+", choices=CASES)
+    parser.add_argument("sets", nargs="+", choices=SETS)
     parser.add_argument("--platform", type=Path, help="keep the calibration in this file")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", HetsimWarning)
     with tempfile.TemporaryDirectory() as folder:
-        platform = arguments.platform or Path(folder, "platform.yaml")
+        platform = (arguments.platform or Path(folder, "platform.yaml")).resolve()
         for name in arguments.sets:
-            for words in CALIBRATIONS[name]:
-                with redirect_stdout(sys.stderr):
-                    if status := hetsim(["calibrate", "-o", str(platform), *words.split()]):
+            print(HEADER)
+            found: list[Outcome] = []
+            for words, cases in SETS[name].items():
+                with redirect_stdout(sys.stderr), chdir(CODELETS):
+                    if status := command(["calibrate", "-o", str(platform), *words.split()]):
                         return status
-            summarise(measure(CASES[name], platform))
+                found += measure(cases, platform)
+            summarise(found)
     return 0
 
 
