@@ -134,7 +134,17 @@ class Carrier:
         sure = [(slowdown, 1.0)]
         if moving > computing and moving < _IN_CACHE:
             sure.append((self._size * self._latency, 0.0))
-        return self._combined([(explained, sure), (1 - explained, rest)])
+        factors = self._combined([(explained, sure), (1 - explained, rest)])
+        if moving <= computing:
+            return factors
+        # However much it moves, a kernel may be bound by its instructions, with its memory traffic
+        # hidden behind them. Black-Scholes is no quicker with 43% more bandwidth.
+        hidden = self._combined(
+            [(1.0, [(max(self._size * self._latency, explained * slowdown), 1)])]
+        )
+        return Factors(
+            min(factors.low, hidden.low), factors.central, max(factors.high, hidden.high)
+        )
 
     def _waiting(self) -> list[tuple[float, float]]:
         """Latencies go with the clock, unless they are the memory's or the driver's."""

@@ -6,6 +6,9 @@ from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.study.simulate import simulate
 
+# A prediction is about this far off even from a fresh calibration, so no range is narrower.
+_OWN_ERROR = 0.05
+
 
 def estimate_range(
     scenario: Scenario, choice: SchedulerChoice, timeline: Timeline
@@ -16,7 +19,7 @@ def estimate_range(
     """
     if not any("carried" in task_class.basis for task_class in timeline.classes):
         return None
-    completions = [timeline.completion]
+    completions = [timeline.completion * (1 + sign * _OWN_ERROR) for sign in (-1, 1)]
     for platform in (replace(scenario.platform, carry=end) for end in ("low", "high")):
         completions.append(simulate(replace(scenario, platform=platform), choice).completion)
     return min(completions), max(completions)

@@ -59,6 +59,18 @@ def test_a_kernel_at_its_roofline_goes_to_the_other_roofline():
     assert mixed.central == pytest.approx(10 / 0.254)
 
 
+def test_a_streaming_kernel_may_be_bound_by_its_instructions():
+    """Black-Scholes moves 336 MB in 128 us on an H100, and in 124 us on an H200."""
+    there = carrier("h100", "h200").of_measurement("price", "float32", 1e9, 336e6, 128e-6)
+    back = carrier("h200", "h100").of_measurement("price", "float32", 1e9, 336e6, 124e-6)
+    assert there.low < 124 / 128 < there.high and back.low < 128 / 124 < back.high
+
+
+def test_no_range_is_narrower_than_a_calibrations_own_error():
+    completion, (low, high) = cholesky("h100", **{"platform.gpus.0.kind": "h200"})
+    assert low <= 0.95 * completion and high >= 1.05 * completion
+
+
 def test_a_small_grid_gains_nothing_from_more_multiprocessors():
     to_whole = carrier("a100-mig-3g.20gb", "a100")
     small, large = (
