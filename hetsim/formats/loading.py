@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import msgspec
 
@@ -14,7 +14,6 @@ from hetsim.core.errors import listing, warn
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
 from hetsim.core.process_grid import GridOption
-from hetsim.core.replay import Replay
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.speedups import by_codelet
 from hetsim.formats.bundled import find
@@ -37,6 +36,9 @@ from hetsim.formats.native.platform_extension import with_changes
 from hetsim.formats.native.platform_file import platform_from
 from hetsim.formats.native.scenario_file import check_scenario, scenario_from
 from hetsim.formats.profiles.detection import is_profile, stem
+
+if TYPE_CHECKING:
+    from hetsim.core.replay import Replay
 
 _PLATFORM = "platform."
 _FIELD_TYPES: dict[Any, Any] = {int: Integer, float: Real, bool: Switch, str: Text}
@@ -143,7 +145,7 @@ def is_profile_workload(workload: Node) -> bool:
     return isinstance(workload["trace"].value, str) and is_profile(workload_path(workload))
 
 
-def _replay(workload: Node) -> Replay | None:
+def _replay(workload: Node) -> "Replay | None":
     if not is_profile_workload(workload):
         return None
     from hetsim.formats.profiles.workload import read_replay
