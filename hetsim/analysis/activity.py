@@ -1,6 +1,7 @@
 """What each worker was doing between its kernels, and which copies each step waited for."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,8 +35,7 @@ class WorkerTime:
     )
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(NamedTuple):
     """One worker's time up to the makespan, as four sets of intervals that do not overlap."""
 
     tasks: int

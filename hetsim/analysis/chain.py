@@ -5,6 +5,7 @@ a predecessor, a copy, its worker's or its link's previous job, or the thread th
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,7 @@ class Spans:
         return self.end - self.start
 
 
-@dataclass(frozen=True, eq=False)
-class Chain:
+class Chain(NamedTuple):
     kernels: Spans
     follower: Ints  # for each kernel, the task that only queued behind it, or -1
     is_locked_out: Flags  # for each kernel, whether it waited for a task that commutes with it

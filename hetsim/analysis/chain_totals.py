@@ -1,6 +1,6 @@
 """Adds up a run's chain by cause, with what relieving each kind of limit would save."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,7 @@ _RELIEVED = 0.5
 _MOST = 2 / 3
 
 
-@dataclass(frozen=True, eq=False)
-class ChainTotals:
+class ChainTotals(NamedTuple):
     observed: dict[str, float]  # seconds by cause, which add up to the completion time
     savings: dict[str, float]  # seconds by kind of limit; they overlap
     misplaced: dict[str, float]  # the scheduler's share of the observed seconds, by cause

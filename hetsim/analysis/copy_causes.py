@@ -1,6 +1,6 @@
 """What the time of each copy on a run's chain went on."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from hetsim.analysis.reuse import for_lack_of_room, needless
 from hetsim.core.timeline import Cause, Floats, Ints, Timeline
 
 
-@dataclass(frozen=True, eq=False)
-class CopyTimes:
+class CopyTimes(NamedTuple):
     """By copy of the chain. The three times add up to the copy's time there."""
 
     on_link: Floats

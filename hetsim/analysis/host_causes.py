@@ -1,6 +1,6 @@
 """What the time of a run's chain went on, where it was neither a kernel's nor a copy's."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from hetsim.core.timeline import Timeline
 _LONGEST_DISPATCH = 50
 
 
-@dataclass(frozen=True)
-class HostCauses:
+class HostCauses(NamedTuple):
     """The four times are seconds, and add up to the chain's host work and its gaps."""
 
     overhead: float

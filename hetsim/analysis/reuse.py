@@ -1,6 +1,6 @@
 """Which copies brought nothing new, from the order of copies and accesses of each datum."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _ARRIVAL, _ACCESS, _DEPARTURE = range(3)
 SMALL_ARGUMENTS = 4096
 
 
-@dataclass(frozen=True, eq=False)
-class Reuse:
+class Reuse(NamedTuple):
     """Flags by copy."""
 
     bouncing: Flags  # a download and the next upload to that GPU, with no host task between

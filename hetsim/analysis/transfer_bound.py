@@ -5,7 +5,7 @@ only run inside. The sets tried are the GPUs, the hosts, each memory, and all bu
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from hetsim.core.program import ANY_ORDER, READ, READ_WRITE, REDUCE, WRITE, Poli
 from hetsim.core.timeline import Floats, Ints, Timeline
 
 
-@dataclass(frozen=True)
-class _Reads:
+class _Reads(NamedTuple):
     """The reads by tasks that cannot run where the value is. A place is a row of `places`."""
 
     places: Flags  # distinct sets of nodes, a row each

@@ -1,6 +1,6 @@
 """The time that a program loses by waiting where no data makes it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from hetsim.core.timeline import Cause, Timeline
 NEGLIGIBLE = 0.005
 
 
-@dataclass(frozen=True)
-class Waits:
+class Waits(NamedTuple):
     seconds: float = 0.0
     # What would set the time without the waits: gpu, cpu, copies, host, or "" for dependencies.
     bottleneck: str = ""
