@@ -149,7 +149,9 @@ def _print(result: SweepResult) -> None:
     tables = [replace(ranking_table(result, _MOST_ROWS), title=result.name)]
     if scaled := scaling(result):
         tables.append(scaling_table(result, scaled))
-    tables += [front_table(result, t, _MOST_ROWS) for t in trade_offs(result) if len(t.front) > 1]
+    for each in trade_offs(result):
+        if each.front[-1].amount < each.front[0].amount:  # Otherwise there is nothing to trade.
+            tables.append(front_table(result, each, _MOST_ROWS))
     console = Console()
     for table in tables:
         rows = [[str(cell) for cell in row] for row in table.rows]

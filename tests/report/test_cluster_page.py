@@ -9,9 +9,11 @@ from hetsim.analysis.ranks import network_matrix, network_traffic
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Fabric
 from hetsim.core.scenario import Scenario
+from hetsim.report.blocks import Track
 from hetsim.report.figures import figures
 from hetsim.report.run.cluster import nodes_blocks
 from hetsim.report.run.page import topologies
+from hetsim.report.timeline.gantt import Packer
 from hetsim.report.timeline.lanes import lay_out
 from hetsim.study.run import run_scenario
 from tests.report.cases import machine, relay_race
@@ -58,3 +60,13 @@ def test_lanes_go_by_node_with_the_links_to_the_network():
     assert {lane.name for lane in lanes if lane.node == "node1"} == {
         *("node1/cpu0", "node1/cpu1", "network → node1", "node1 → network")
     }
+
+
+def test_a_cluster_without_room_gives_up_its_links_before_its_tasks():
+    tracks = [Track(relay_race().best.timeline)]
+    roomy = Packer()
+    whole = roomy.add(tracks, {}).tracks[0]
+    bars = len(list(roomy.blobs)[whole.spec["bars"]])
+    (tight,) = Packer(bars - 1).add(tracks, {}).tracks
+    assert "links have no lanes and tasks come without" in tight.limitation
+    assert [lane["group"] for lane in tight.spec["lanes"]] == ["cpu"] * 6

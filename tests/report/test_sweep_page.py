@@ -1,6 +1,7 @@
 """What a sweep concludes, against hand calculations, and its page."""
 
 import math
+import re
 from random import Random
 
 import numpy as np
@@ -113,6 +114,7 @@ def test_the_shipped_sweep_finds_a_tile_size(tmp_path, monkeypatch, capsys):
     assert {(row["status"], row["warnings"]) for row in rows} == {("ok", "")}
     assert {int(row["workload.tile"]) * int(row["workload.tiles"]) for row in rows} == {6144}
     best = min(rows, key=lambda row: float(row["completion_s"]))
-    assert f"Best: workload.tile = {best['workload.tile']}," in capsys.readouterr().out
+    named = re.search(r"(Best:|All have) workload.tile = (\d+),", capsys.readouterr().out)
+    assert named[2] == best["workload.tile"]
     assert int(best["workload.tile"]) >= 1024  # smaller tiles starve an H100
     assert (tmp_path / "cholesky-tile-size-sweep.html").exists()

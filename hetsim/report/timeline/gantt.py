@@ -97,10 +97,9 @@ class Packer:
         timelines = [track.timeline for track in tracks]
         span, unit = shared_span(timelines), shared_unit(timelines)
         tick = 10.0 ** (math.floor(math.log10(span)) - 8)
-        layouts = [lay_out(timeline) for timeline in timelines]
-        single = [self._single_bars(lanes.bars, tick) for lanes in layouts]
+        layouts, single = zip(*(self._laid_out(each, tick) for each in timelines), strict=True)
         least = list(single)
-        if not (all(single) and self._fits(single)):
+        if not (all(single) and self._fits(least)):
             for n, lanes in enumerate(layouts):
                 merged = _pack_bars(_merged(lanes, span, colours, len(tracks)), tick)
                 least[n] = min(single[n] or merged, merged, key=len)
@@ -114,7 +113,7 @@ class Packer:
                 bars = single[n] if single[n] and self._fits([single[n]]) else least[n]
                 specs[n] |= {"bars": self._keep(bars), "merged": bars != single[n], "details": []}
             for n in group:
-                if not specs[n]["merged"]:
+                if not (specs[n]["merged"] or specs[n]["copiesLeftOut"]):
                     specs[n]["details"] = self._keep_details(timelines[n], tick)
         used = [cause for cause in Cause if any(cause in lanes.causes for lanes in layouts)]
         legend = {
@@ -141,6 +140,15 @@ class Packer:
                 "estimated": ESTIMATED,
             },
         )
+
+    def _laid_out(self, timeline: Timeline, tick: float) -> tuple[Lanes, str]:
+        """A cluster's links are mostly folded away, so they give way to keep its single tasks."""
+        lanes = lay_out(timeline)
+        single = self._single_bars(lanes.bars, tick)
+        if timeline.rank_count > 1 and not (single and self._fits([single])):
+            lanes = lanes.without_links()
+            single = self._single_bars(lanes.bars, tick)
+        return lanes, single
 
     def _single_bars(self, bars: Bars, tick: float) -> str:
         """Packs every bar on its own. The text is empty where they cannot possibly fit."""
@@ -193,6 +201,7 @@ def _describe(track: Track, lanes: Lanes, colours: Mapping[str, str]) -> Spec:
         "colours": key_colours(lanes, colours),
         "grey": OTHER,
         "nodes": [node.name for node in timeline.nodes],
+        "copiesLeftOut": bool(len(timeline.copies.end) and not lanes.causes),
         "hasStreams": bool(timeline.streams),
         "cpusUsed": timeline.tasks_on()["cpu"] > 0,
         "finish": _finish(timeline),
@@ -217,11 +226,12 @@ def _captioned(track: Track, spec: Spec) -> PackedTrack:
     if copies := len(timeline.copies.end):
         parts.append(counted(copies, "copy", "copies"))
     remedy = "Run fewer schedulers or a smaller case, or export the run to Perfetto."
-    limitation = ""
+    losses = ["links have no lanes"] if spec["copiesLeftOut"] else []
     if spec["merged"]:
-        limitation = f"To keep this page small, tasks are merged into slices of time. {remedy}"
+        losses.append("tasks are merged into slices of time")
     elif not spec["details"]:
-        limitation = f"To keep this page small, tasks come without data or predecessors. {remedy}"
+        losses.append("tasks come without data or predecessors")
+    limitation = f"To keep this page small, {' and '.join(losses)}. {remedy}" if losses else ""
     summary = " · ".join(parts)
     return PackedTrack(track, track.label or timeline.scheduler, summary, limitation, spec)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -66,6 +67,13 @@ class Lanes:
     def in_group(self, *groups: str) -> Flags:
         """By lane."""
         return np.array([lane.group in groups for lane in self.lanes])
+
+    def without_links(self) -> "Lanes":
+        bars, kept = self.bars, ~self.in_group("link")
+        own = kept[bars.lane]
+        lane = (kept.cumsum() - 1)[bars.lane[own]]
+        left = Bars(lane, bars.start[own], bars.end[own], bars.key[own], bars.item[own])
+        return replace(self, lanes=list(compress(self.lanes, kept)), causes=[], bars=left)
 
 
 _Columns = tuple[Floats, Floats, Ints, Ints]  # the start, end, key and item of a lane's bars
