@@ -111,7 +111,10 @@ def test_the_shipped_sweep_finds_a_tile_size(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["sweep", "cholesky-tile-size", "--jobs", "1"]) == 0
     rows = read_rows(tmp_path / "cholesky-tile-size-sweep.csv")
-    assert {(row["status"], row["warnings"]) for row in rows} == {("ok", "")}
+    assert {row["status"] for row in rows} == {"ok"}
+    # The platform's CPU was measured up to tiles of 2048, so only larger ones on it are estimates.
+    warned = {(row["workload.tile"], row["use.cpu_workers"]) for row in rows if row["warnings"]}
+    assert warned <= {("3072", "15")}
     assert {int(row["workload.tile"]) * int(row["workload.tiles"]) for row in rows} == {6144}
     best = min(rows, key=lambda row: float(row["completion_s"]))
     named = re.search(r"(Best:|All have) workload.tile = (\d+),", capsys.readouterr().out)
