@@ -97,7 +97,11 @@ def main() -> int:
     parser.add_argument("features", nargs="*", metavar="FEATURE", help="part of a feature's name")
     parser.add_argument("--size", type=int, default=2000, help="tasks in the smaller graph")
     parser.add_argument("--schedulers", default="eager,dmdas")
-    parser.add_argument("--report", action="store_true", help="write the page too")
+    parser.add_argument(
+        "--report",
+        action="store_true",
+        help="write the page too; its own peak hides the memory of a small size",
+    )
     options = parser.parse_args()
     gc.set_threshold(1_000_000)  # as the command does
     chosen = [f for f in FEATURES if any(word in f for word in options.features or [""])]
