@@ -25,6 +25,7 @@ def measure(tiles: int, nodes: int, scheduler: str) -> tuple[int, float, float, 
         "platform.nodes": nodes,
         "workload.tiles": tiles,
         "workload.tile": 1024,
+        "workload.dtype": "float32",
         "workload.grid": "auto" if nodes > 1 else None,
         "schedulers": [scheduler],
     }
