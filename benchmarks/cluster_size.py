@@ -27,6 +27,7 @@ def measure(tiles: int, nodes: int, scheduler: str) -> tuple[int, float, float, 
         "workload.tile": 1024,
         "workload.dtype": "float32",
         "workload.grid": "auto" if nodes > 1 else None,
+        "use": None,
         "schedulers": [scheduler],
     }
     start = time.process_time()

@@ -68,6 +68,7 @@ class Coherence:
                 memory.free(replica)
             else:
                 memory.evict_next(replica)
+        handle.forget_replicas()
 
     def unpin(self, replica: Replica) -> None:
         replica.pins -= 1

@@ -98,6 +98,16 @@ class Handle:
             replica = replica.next
         return found
 
+    def forget_replicas(self) -> None:
+        """Lets them go if none has any state, since a cluster's dead copies are many."""
+        replica = self.first
+        while replica is not None:
+            is_held = replica.allocated or replica.pins > 0 or replica.listed != 0
+            if is_held or replica.valid or replica.queued_prefetches or replica.incoming:
+                return
+            replica = replica.next
+        self.first = None
+
     def is_valid_below(self, node: int) -> bool:
         replica = self.first
         while replica is not None and replica.node < node:
