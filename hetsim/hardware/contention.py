@@ -33,7 +33,9 @@ def measure_contention(affinities: Sequence[Affinity]) -> dict[str, float]:
         return median(timer.on_workers(sample, sample.codelet.cpu[""], workers, _EFFORT).durations)
 
     rounds = [[seconds(workers) for workers in (1, everyone, half)] for _ in range(_ROUNDS)]
-    alone, with_all, with_half = map(median, zip(*rounds, strict=True))
+    times_alone, times_with_all, times_with_half = zip(*rounds, strict=True)
+    # Fewer workers than cores share one only by bad luck, so their quickest round counts.
+    alone, with_half, with_all = min(times_alone), min(times_with_half), median(times_with_all)
     onset = 1.0
     if with_all > with_half:
         onset = half - (everyone - half) * (with_half - alone) / (with_all - with_half)

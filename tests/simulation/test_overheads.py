@@ -147,7 +147,7 @@ def test_a_links_directions_share_its_total_unevenly():
 
 
 def test_the_fit_finds_known_overheads_despite_one_disturbed_run():
-    truth = {"push_overhead": 7e-6, "operand_overhead": 0.5e-6, "retire_overhead": 20e-6}
+    truth = {"push_overhead": 7e-6, "retire_overhead": 20e-6}
     rows = tuple(Measurement(size=256 * n, mean=1e-6) for n in range(1, 14))
     machine = platform(Model(codelet="empty", device="cpu", history=rows))
     observations = []
@@ -164,7 +164,13 @@ def test_the_fit_finds_known_overheads_despite_one_disturbed_run():
             machine,
             graph,
             "dmda",
-            {**HETSIM_RULES, **truth, "submit_overhead": 3.5e-6, "placement_overhead": 7e-6},
+            {
+                **HETSIM_RULES,
+                **truth,
+                "submit_overhead": 3.5e-6,
+                "placement_overhead": 7e-6,
+                "operand_overhead": 1.75e-6,
+            },
             use=Use(1, 0),
         ).makespan
         observations.append(overheads.Observation(scenario, real * (1 if observations else 3)))

@@ -31,7 +31,7 @@ from hetsim.simulation.machine import FULLY_COLD
 from hetsim.study.simulate import run_on, simulate
 
 # Where each fit starts. A parameter is here only if some micro-graph's time hangs on it.
-_SHARED = {"push_overhead": 3e-6, "operand_overhead": 1e-6}
+_SHARED = {"push_overhead": 3e-6}
 _GPU = {
     "launch_overhead": 18e-6,
     "copy_overhead": 20e-6,
@@ -41,8 +41,9 @@ _GPU = {
 }
 _CPU = {"handover_overhead": 60e-6}
 # These always come with a push, and are too short for a run's time to tell them from it. Their
-# ratios to it are those of the event loop's turns, timed one by one with the compiled engine.
-_PER_PUSH = {"submit_overhead": 0.5, "placement_overhead": 1.0}
+# ratios to it are those of the event loop's turns, timed one by one with the compiled engine; that
+# of an operand is what fits gave on two hosts.
+_PER_PUSH = {"submit_overhead": 0.5, "placement_overhead": 1.0, "operand_overhead": 0.25}
 # An earlier calibration has these too. They would be counted twice beside the new values.
 _NO_LONGER_FITTED = {*SUPERSEDED, "poll_overhead", "retire_overhead"}
 _REVISION = 2  # raised when the real machine or the model of its overheads changes
