@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from hetsim.core.errors import RunError
+from hetsim.core.errors import HetsimWarning, RunError
 from hetsim.core.platform import Gpu
 from hetsim.core.program import Datum
 from hetsim.hardware.probe import FoundGpu
@@ -72,3 +72,17 @@ def test_a_gpu_that_runs_out_names_the_datum(monkeypatch):
     buffers.allocate(0)
     with pytest.raises(RunError, match="no room for 'b' beside the 800 B in use"):
         buffers.allocate(1)
+
+
+def test_a_result_that_the_program_frees_is_not_checked(tmp_path):
+    (tmp_path / "k.py").write_text("def halve(x):\n    x *= 0.5\n")
+    task = {"codelet": "halve", "reads": "x", "writes": "x", "time": {"gpu": "10 us"}}
+    data = {"x": {"shape": [64], "dtype": "float64"}}
+    path = write_scenario(
+        tmp_path,
+        platform=this_machine(gpu=True),
+        workload={"trace": real_runs.write_graph(tmp_path, data=data, tasks=[task, {"free": "x"}])},
+        codelets={"halve": {"gpu": "k.py:halve", "reference": "k.py:halve"}},
+    )
+    with pytest.warns(HetsimWarning, match="the program frees 'x', so no result is checked"):
+        assert validated(path)[0].residual is None
