@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetsim.analysis.columns import cores_held, step_nodes
+from hetsim.analysis.columns import cores_held, task_nodes
 from hetsim.analysis.series import overlaid
 from hetsim.core.cluster import rank_name
 from hetsim.core.power import Power
@@ -69,11 +69,11 @@ def energy_of(timeline: Timeline) -> Energy:
     missing = tuple(node.name for node in timeline.nodes if node.power is None)
     if len(missing) == len(timeline.nodes):
         return Energy(missing=missing)
-    tasks = timeline.tasks
-    nodes = step_nodes(timeline)[tasks]
+    cores, tasks = cores_held(timeline).astype(np.int32), timeline.tasks.astype(np.int32)
+    nodes = task_nodes(timeline, tasks)
     order = np.argsort(nodes, kind="stable")
     by_node = np.split(tasks[order], np.searchsorted(nodes[order], range(1, len(timeline.nodes))))
-    cores = cores_held(timeline)
+    del tasks, order
     devices = []
     for number, (node, own) in enumerate(zip(timeline.nodes, by_node, strict=True)):
         if node.power is not None:
@@ -100,6 +100,8 @@ def _busy_watts(timeline: Timeline, node: int, power: Power) -> Floats:
 def _gpu_seconds(timeline: Timeline, tasks: Ints) -> Floats:
     """Each kernel's part of its GPU's busy time. Those that run at once divide it equally."""
     starts, ends = timeline.steps.start[tasks], timeline.steps.end[tasks]
+    if (np.sort(starts)[1:] >= np.sort(ends)[:-1]).all():  # They ran one at a time, as is usual.
+        return ends - starts
     running = overlaid(starts, ends)
     time = running.time
     until = np.append(0.0, np.cumsum(np.diff(time) / np.maximum(running.value[:-1], 1.0)))
