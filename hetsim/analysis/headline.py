@@ -76,7 +76,7 @@ def _limit(run: Run, account: Account, what_ifs: Sequence[WhatIf]) -> str:
     if limit.codelet:
         return f"It is limited by {_kernels(run, account, share)}."
     text, cure = f"It is limited by {_cause(run, account, share)}.", cure_of(limit, what_ifs)
-    if limit.link and limit.link != account.links[0].name:
+    if limit.cause == "link" and limit.link not in ("", *(row.name for row in account.links[:1])):
         text += " Another link is busier, but the run waits longest on a route over this one."
     seen = sum(part.seconds for part in account.parts if part.kind == limit.kind)
     if cure and cure.saved > 2 * seen:
