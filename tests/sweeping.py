@@ -55,7 +55,7 @@ class Gated(Eager):
 
     def __init__(self, context, gate):
         super().__init__(context)
-        while context.plan.seed == 3 and Path(gate).exists():
+        while context.seed == 3 and Path(gate).exists():
             Path(f"{gate}-{os.getpid()}-{os.getppid()}").touch()
             time.sleep(0.05)
 '''

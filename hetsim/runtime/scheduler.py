@@ -40,6 +40,7 @@ class SchedulerContext:
         races = Random(f"races {seed}")
         self.workers = [Worker(plan, n, index, races) for index, n in enumerate(numbers)]
         self.parameters = plan.parameters
+        self.seed = plan.seed
         self.random = Random(f"scheduler {seed}")
         self._plan = plan
         self._machine = machine
