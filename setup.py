@@ -48,7 +48,7 @@ def extensions() -> list[Extension]:
     try:
         from mypyc.build import mypycify
 
-        # Higher levels of optimisation take up to three times as long to compile, and gain little.
+        # Higher levels of optimisation take longer to compile, and gain little.
         return mypycify([*flags, *paths], opt_level="1", debug_level="0", group_name="hetsim.hot")
     except (Exception, SystemExit) as error:
         give_up_compiling(error)
@@ -60,8 +60,9 @@ class BuildAllOrNone(build_ext):
 
     def build_extension(self, extension: Extension) -> None:
         if sys.platform == "linux" and extension.name.endswith("__mypyc"):
-            # These let the compiler inline calls within the library.
-            flags = ["-fno-semantic-interposition", "-finline-functions"]
+            # The first two let the compiler inline calls within the library. The third stops it
+            # looking for warnings in generated code, which takes longer than all the rest.
+            flags = ["-fno-semantic-interposition", "-finline-functions", "-w"]
             if "gcc" in self.compiler.compiler_so[0]:
                 flags.append("-flto=auto")  # shares the library's one C file among the cores
             extension.extra_compile_args = [*extension.extra_compile_args, *flags]

@@ -5,6 +5,11 @@ import pytest
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    """Building the package is by far the longest test, so the others should run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_packaging.py")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The reference data that belongs to others, which lives beside the checkout."""

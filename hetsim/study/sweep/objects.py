@@ -53,7 +53,7 @@ def _key(key: Any) -> Any:
 
 def pickled(value: TaskGraph | type) -> bytes:
     """A class of the user's travels whole, as it is now, so the worker need not import it."""
-    import cloudpickle  # type: ignore[import-untyped]
+    import cloudpickle
 
     sources = _sources(value) if isinstance(value, type) else {}
     registered = cloudpickle.list_registry_pickle_by_value()
