@@ -12,7 +12,7 @@ from hetsim.core.errors import InputError
 from hetsim.core.graph import TaskGraph
 
 # A pickled class holds a random id, and the name of the scratch file of its notebook cell.
-_DIFFERS_BY_SESSION = re.compile(
+_DIFFERS_BY_PROCESS = re.compile(
     rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}|ipykernel_\d+|<ipython-input-\d+"
 )
 
@@ -73,9 +73,9 @@ def pickled(value: TaskGraph | type) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def without_session(pickle: bytes) -> bytes:
+def stable_part(pickle: bytes) -> bytes:
     """What is the same whenever the same script or notebook makes the class again."""
-    return _DIFFERS_BY_SESSION.sub(b"", pickle)
+    return _DIFFERS_BY_PROCESS.sub(b"", pickle)
 
 
 def installed_sources(policy: type) -> list[Path]:

@@ -12,7 +12,7 @@ from hetsim.formats.document.node import Node
 from hetsim.formats.loading import workload_path
 from hetsim.formats.native.platform_file import lender_of_models
 from hetsim.schedulers import find_scheduler
-from hetsim.study.sweep.objects import Objects, installed_sources, pickled, without_session
+from hetsim.study.sweep.objects import Objects, installed_sources, pickled, stable_part
 from hetsim.study.sweep.point import PICKLE, FileSet, digest_of
 
 MAX_FILES_SIZE: Final = 2**30  # every worker gets them all
@@ -61,7 +61,7 @@ class Snapshot:
             files = self._take_object(content := pickled(choice.policy))
             # An installed class is pickled by its name alone, which would not show a new version.
             installed = [self._read(file) for file in installed_sources(choice.policy)]
-            return files, digest_of(without_session(content), installed)
+            return files, digest_of(stable_part(content), installed)
         where, _, name = choice.name.rpartition(":")
         if where.endswith(".py"):
             files = self._take(Path(where), _imported)
