@@ -62,7 +62,7 @@ class BuildAllOrNone(build_ext):
         if sys.platform == "linux" and extension.name.endswith("__mypyc"):
             # The first two let the compiler inline calls within the library. The third stops it
             # looking for warnings in generated code, which takes longer than all the rest.
-            flags = ["-fno-semantic-interposition", "-finline-functions", "-w"]
+            flags = ["-fno-semantic-interposition", "-finline-functions", "-Wno-all"]
             if "gcc" in self.compiler.compiler_so[0]:
                 flags.append("-flto=auto")  # shares the library's one C file among the cores
             extension.extra_compile_args = [*extension.extra_compile_args, *flags]
