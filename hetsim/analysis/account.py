@@ -4,7 +4,7 @@ The headline, the first tables of a report and the `limit` of the JSON all read 
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,7 @@ import numpy as np
 from hetsim.analysis.chain_totals import ChainTotals
 from hetsim.analysis.columns import gpu_nodes, kernel_seconds, step_codelets, task_nodes, totals
 from hetsim.analysis.host_threads import is_own_schedule
-from hetsim.analysis.ranks import network_resources
-from hetsim.analysis.transfers import link_rows
+from hetsim.analysis.transfers import link_rows, network_resources
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Ints, Timeline
 
@@ -80,8 +79,7 @@ _INDIRECT = 0.8
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     cause: str  # a key of CAUSES
     kind: str
     label: str
@@ -90,8 +88,7 @@ class Part:
     estimated: bool = False  # It is neither seen in this run nor measured by another.
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     """A member that does not apply is empty."""
 
     kind: str
@@ -101,7 +98,7 @@ class Limit:
     link: str = ""
 
     def summary(self) -> dict[str, str]:
-        return {key: value for key, value in asdict(self).items() if value and key != "cause"}
+        return {key: value for key, value in self._asdict().items() if value and key != "cause"}
 
 
 @dataclass(frozen=True)
@@ -112,16 +109,14 @@ class KernelRow:
     share: str  # of the time of all the rows
 
 
-@dataclass(frozen=True)
-class LinkRow:
+class LinkRow(NamedTuple):
     name: str
     size: int
     seconds: float  # what its bytes take at its full bandwidth
     share: str  # of the run
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(NamedTuple):
     total: float  # the completion time
     parts: tuple[Part, ...]  # largest first; they add up to the total
     limit: Limit

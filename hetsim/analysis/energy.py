@@ -1,7 +1,6 @@
 """The energy that each device takes until a run's completion, and what the run costs."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from hetsim.core.timeline import Floats, Ints, Timeline
 _HOUR = 3600.0
 
 
-@dataclass(frozen=True)
-class DeviceEnergy:
+class DeviceEnergy(NamedTuple):
     """Joules. A host counts as busy in proportion to the cores that are at work."""
 
     name: str
@@ -33,8 +31,7 @@ class DeviceEnergy:
         return {"device": self.name, "idle_j": self.idle, "busy_j": self.busy, "power": self.basis}
 
 
-@dataclass(frozen=True)
-class Energy:
+class Energy(NamedTuple):
     devices: tuple[DeviceEnergy, ...] = ()  # those whose power the platform gives
     missing: tuple[str, ...] = ()  # the names of the others
 
@@ -50,8 +47,7 @@ class Energy:
             name = device.name.removeprefix(f"{rank_name(device.rank)}/")
             groups.setdefault((name, device.is_gpu, device.basis), []).append(device)
         return [
-            replace(
-                like[0],
+            like[0]._replace(
                 name=f"{name} of {len(like):,} nodes" if len(like) > 1 else like[0].name,
                 idle=sum(device.idle for device in like),
                 busy=sum(device.busy for device in like),

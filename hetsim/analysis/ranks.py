@@ -1,6 +1,6 @@
 """A cluster's run node by node: how busy each was, and what went over the network."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from hetsim.core.cluster import rank_name
 from hetsim.core.timeline import Ints, Timeline
 
 
-@dataclass(frozen=True)
-class RankUse:
+class RankUse(NamedTuple):
     name: str
     tasks: int
     finish: float  # the end of its last task
@@ -44,11 +43,3 @@ def network_traffic(timeline: Timeline) -> Series:
     """Bytes per second between ranks, with each copy at its mean rate."""
     copies, own = timeline.copies, between_ranks(timeline)
     return spread(copies.start[own], copies.end[own], copies.size[own].astype(np.float64))
-
-
-def network_resources(timeline: Timeline) -> list[str]:
-    """The resources between ranks. Those within one are named after it, as `node2/host -> gpu0`."""
-    if timeline.rank_count == 1:
-        return []
-    within = tuple(f"{rank_name(rank)}/" for rank in range(timeline.rank_count))
-    return [name for name in timeline.network.bandwidths if not name.startswith(within)]

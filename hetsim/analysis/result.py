@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from hetsim.analysis import notebook
 from hetsim.analysis.account import Account
-from hetsim.analysis.headline import Headline, headline
 from hetsim.analysis.run import Interval, Run
 from hetsim.analysis.tables import Table, run_table
 from hetsim.analysis.what_ifs import WhatIf, savings_by_limit
@@ -17,6 +15,7 @@ from hetsim.core.units import format_time
 
 if TYPE_CHECKING:
     from hetsim.analysis.comparison import Comparison
+    from hetsim.analysis.headline import Headline
 
 __all__ = ["Interval", "Result", "Run", "WhatIf"]
 
@@ -41,6 +40,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         """Jupyter shows this: the headline, the runs, the account and the what-ifs."""
+        from hetsim.analysis import notebook
+
         account = self.account_of(self.best)
         runs = [
             [
@@ -84,7 +85,9 @@ class Result:
         return run.account_with(**savings) if savings else run.account
 
     @cached_property
-    def headline(self) -> Headline:
+    def headline(self) -> "Headline":
+        from hetsim.analysis.headline import Headline, headline
+
         account = self.account_of(self.best)
         if self.comparison:
             return Headline(account.limit.kind, self.comparison.sentences())

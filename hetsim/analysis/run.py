@@ -1,4 +1,7 @@
-"""One scheduler's run. Each analysis is computed when it is first asked for."""
+"""One scheduler's run. Each analysis is computed when it is first asked for.
+
+Those that only a report needs are imported then too, so that a run without one starts sooner.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +14,16 @@ from hetsim.analysis.activity import WorkerTime, worker_times
 from hetsim.analysis.bounds import Bounds, lower_bounds
 from hetsim.analysis.chain_totals import ChainTotals, chain_totals
 from hetsim.analysis.columns import ESTIMATED, step_nodes
-from hetsim.analysis.critical_path import CriticalPath, critical_path
 from hetsim.analysis.energy import Energy, cost_of, energy_of
-from hetsim.analysis.findings import Finding, findings
 from hetsim.analysis.host_threads import is_own_schedule
-from hetsim.analysis.profile import ProfileRow, profile
 from hetsim.analysis.tables import Table, copy_table, task_table
 from hetsim.analysis.transfers import Transfers, transfer_breakdown
 from hetsim.core.timeline import Timeline
 
 if TYPE_CHECKING:
+    from hetsim.analysis.critical_path import CriticalPath
+    from hetsim.analysis.findings import Finding
+    from hetsim.analysis.profile import ProfileRow
     from hetsim.analysis.profile_facts import ProfileFacts
 
 
@@ -111,7 +114,9 @@ class Run:
         return lower_bounds(self.timeline)
 
     @cached_property
-    def critical_path(self) -> CriticalPath:
+    def critical_path(self) -> "CriticalPath":
+        from hetsim.analysis.critical_path import critical_path
+
         return critical_path(self.timeline)
 
     @cached_property
@@ -123,11 +128,15 @@ class Run:
         return transfer_breakdown(self.timeline)
 
     @cached_property
-    def profile(self) -> tuple[ProfileRow, ...]:
+    def profile(self) -> "tuple[ProfileRow, ...]":
+        from hetsim.analysis.profile import profile
+
         return profile(self.timeline)
 
     @cached_property
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self) -> "tuple[Finding, ...]":
+        from hetsim.analysis.findings import findings
+
         return findings(self.timeline, self.chain.copies)
 
     @cached_property

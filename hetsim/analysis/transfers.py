@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetsim.analysis.columns import Flags, gpu_nodes, route_numbers, step_codelets, totals
+from hetsim.core.cluster import rank_name
 from hetsim.core.timeline import Cause, Ints, Timeline
 from hetsim.core.units import format_bandwidth
 
@@ -104,3 +105,11 @@ def link_rows(timeline: Timeline) -> tuple[TransferRow, ...]:
             count, size = row.count + int(counts[number]), row.size + int(sizes[number])
             rows[name] = TransferRow(name, count, size, row.seconds + float(seconds[number]))
     return tuple(sorted(rows.values(), key=lambda row: -row.size))
+
+
+def network_resources(timeline: Timeline) -> list[str]:
+    """The resources between ranks. Those within one are named after it, as `node2/host -> gpu0`."""
+    if timeline.rank_count == 1:
+        return []
+    within = tuple(f"{rank_name(rank)}/" for rank in range(timeline.rank_count))
+    return [name for name in timeline.network.bandwidths if not name.startswith(within)]

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from hetsim.core.bundle import bundled_folder
 from hetsim.core.gpu_figures import GpuFigures
@@ -21,8 +22,7 @@ _SAME_MEMORY = 0.15  # a driver reports up to this share less than the nominal s
 _LANES = {"3": 192, "6.0": 64, "7": 64, "8.0": 64}
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     """One row of the table."""
 
     figures: GpuFigures
@@ -96,7 +96,7 @@ def _slice_of(whole: Card, slices: int, gigabytes: int) -> Card | None:
             memory_bandwidth=figures.memory_bandwidth * memory_slices / _MEMORY_SLICES,
         )
         part = resized(part, multiprocessors)
-        return replace(whole, figures=part, power=whole.power * share)
+        return whole._replace(figures=part, power=whole.power * share)
     return None
 
 

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hetsim.core.errors import InputError, suggest
 from hetsim.core.platform import Gpu, Link, Platform, Route
@@ -21,8 +22,7 @@ class Network:
         return min(shares, default=math.inf)
 
 
-@dataclass(frozen=True)
-class _Hop:
+class _Hop(NamedTuple):
     to: str
     resources: tuple[str, ...]
     latency: float

@@ -7,7 +7,7 @@ range goes from the most favourable to the least. `docs/gpus.md` gives the metho
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hetsim.core.gpu_figures import GpuFigures, Recording
 from hetsim.planning.kernel_names import Work, read_name
@@ -33,8 +33,7 @@ _SAME_ARCHITECTURE, _SAME_MAKER, _OTHER_MAKER = 1.02, 1.25, 1.6
 Part = tuple[float, Sequence[tuple[float, float]]]
 
 
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     """What a measured time is multiplied by."""
 
     low: float

@@ -1,9 +1,9 @@
 """What the name of a kernel or codelet says about its work."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
 
 
 class Work(Enum):
@@ -14,26 +14,25 @@ class Work(Enum):
     UNKNOWN = "anything else"
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     work: Work
     dtype: str  # of its arithmetic, or "" if the name does not say
     tensor_cores: bool = False  # it uses them, on a GPU that has them for this dtype
 
 
-_MATRIX = re.compile(
+_MATRIX = (
     r"gemm|nvjet|xmma|mmul|matmul|cijk_|syrk|herk|tr[sm]m|[ut][sn]mqr|convolve|conv\dd|winograd"
     r"|fprop|[dw]grad|scudnn|fmha|flash|sdpa|attn|attention|triton_(tem|b?mm)"
 )
-_THIN = re.compile(r"splitkv|paged|decod|smalln|depthwise|marlin")
-_STREAMING = re.compile(
+_THIN = r"splitkv|paged|decod|smalln|depthwise|marlin"
+_STREAMING = (
     r"gemv|^mem(set|cpy)|vectorized_elementwise|(?<![a-z])reduce_kernel|multi_tensor_apply"
     r"|catarray|triton_poi|devicereduce|devicescan|axpy|(?<![a-z])(dot|scal)_kernel|triad"
     r"|cupy_(add|subtract|multiply|copy|fill)"
 )
-_COSTLY_FUNCTION = re.compile(r"gelu|erf|gamma|(?<![a-z])(sin|cos|tan)")
+_COSTLY_FUNCTION = r"gelu|erf|gamma|(?<![a-z])(sin|cos|tan)"
 # The tile of the result that one block computes, in the libraries' several spellings.
-_TILE = re.compile(r"(?:tilesize|_mt|_)(\d+)x(\d+)(?=[x_])")
+_TILE = r"(?:tilesize|_mt|_)(\d+)x(\d+)(?=[x_])"
 _DTYPES = (
     ("float64", r"double|f64|float64|(?<![a-z])[dz]\d*(gemm|gemv|syrk|trsm)"),
     ("float8", r"e4m3|e5m2|fp8|nvjet_(sm\d+_)?[qr]"),
@@ -53,12 +52,12 @@ def read_name(symbol: str) -> Reading:
     dtype = next((dtype for dtype, pattern in _DTYPES if re.search(pattern, name)), "")
     if re.search(r"[nr]ccl", name):
         return Reading(Work.COMMUNICATION, dtype)
-    if _STREAMING.search(name):
-        return Reading(Work.UNKNOWN if _COSTLY_FUNCTION.search(name) else Work.STREAMING, dtype)
-    if not _MATRIX.search(name):
+    if re.search(_STREAMING, name):
+        return Reading(Work.UNKNOWN if re.search(_COSTLY_FUNCTION, name) else Work.STREAMING, dtype)
+    if not re.search(_MATRIX, name):
         return Reading(Work.UNKNOWN, dtype)
-    work = Work.THIN_MATRIX if _THIN.search(name) else Work.MATRIX
-    if dtype not in ("float32", "float64") and (tile := _TILE.search(name)):
+    work = Work.THIN_MATRIX if re.search(_THIN, name) else Work.MATRIX
+    if dtype not in ("float32", "float64") and (tile := re.search(_TILE, name)):
         width = min(int(tile[1]), int(tile[2]))
         if width <= _VECTOR_WIDTH and re.search("nvjet|gemm|cijk", name):
             work = Work.STREAMING

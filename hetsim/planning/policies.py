@@ -1,7 +1,7 @@
 """Applies a scenario's data rules to its workload."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from hetsim.core.errors import InputError, suggest
 from hetsim.core.graph import TaskGraph
 from hetsim.core.platform import Platform
 from hetsim.core.process_grid import squarest_grid
-from hetsim.core.program import Action, Policy, Region, Task
+from hetsim.core.program import Action, Datum, Policy, Region, Task
 from hetsim.core.scenario import RegionSpan, Scenario
 from hetsim.planning.plan import PlannedData
 
@@ -59,7 +59,9 @@ def resolve_data(scenario: Scenario, platform: Platform) -> PlannedData:
                 scenario.place_of("workload"),
                 "Name a memory of that node, or remove one of the two.",
             )
-        planned.data.append(replace(datum, home=home, policy=policy, pinned=pinned))
+        # `replace` would take twice as long, and a workload may have millions of data.
+        resolved: dict[str, Any] = vars(datum) | {"home": home, "policy": policy, "pinned": pinned}
+        planned.data.append(Datum(**resolved))
         planned.starts.append(node if datum.initialized else -1)
         planned.homes.append(
             node if node < len(platform.hosts) else memories[first_hosts[ranks[node]]]

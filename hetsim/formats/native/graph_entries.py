@@ -7,7 +7,6 @@ import msgspec
 from hetsim.core.graph import ELEMENT_SIZES
 from hetsim.core.program import COMMUTE, READ, REDUCE, SCRATCH, WRITE, Action
 from hetsim.formats.document.fields import (
-    NAME,
     Cores,
     Count,
     Flops,
@@ -24,12 +23,11 @@ from hetsim.formats.document.fields import (
     parse_choice,
     parse_count,
 )
-from hetsim.formats.document.node import Node
-from hetsim.formats.document.validation import Entry, FileEntry, parse_all
+from hetsim.formats.document.validation import Entry, FileEntry
+from hetsim.formats.native.clauses_entry import ClausesEntry, Names
 from hetsim.formats.native.device_entry import FiguresEntry
 from hetsim.formats.native.loops import LoopEntry
 
-Names = Name | list[Name] | None
 Times = Annotated[dict[str, Time], msgspec.Meta(description="a mapping such as {cpu: 5 ms}")]
 
 ACCESSES = {
@@ -51,7 +49,6 @@ ACTIONS = {
     "sync": Action.SYNC,
 }
 OPERATIONS = {"memcpy": Action.COPY, "memset": Action.MEMSET}
-CLAUSES = ("copy", "copyin", "copyout", "create")
 
 _DTYPE = Scalar("a dtype, such as float32", lambda text: parse_choice(text, "dtype", ELEMENT_SIZES))
 _RANK = Scalar(
@@ -162,18 +159,6 @@ class LoopStep(Entry, kw_only=True):
 
     loop: LoopEntry
     tasks: list[Any]
-
-
-class ClausesEntry(Entry, kw_only=True):
-    copy: Names = None
-    copyin: Names = None
-    copyout: Names = None
-    create: Names = None
-    device: Name | None = None
-
-
-def read_clauses(node: Node) -> dict[str, Any]:
-    return {clause: parse_all(node[clause], NAME) for clause in CLAUSES}
 
 
 class RegionStep(ClausesEntry, kw_only=True):

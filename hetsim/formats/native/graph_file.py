@@ -22,6 +22,7 @@ from hetsim.formats.document.validation import (
     validate,
     validate_file,
 )
+from hetsim.formats.native.clauses_entry import read_clauses
 from hetsim.formats.native.graph_entries import (
     ACTIONS,
     OPERATIONS,
@@ -33,7 +34,6 @@ from hetsim.formats.native.graph_entries import (
     OperationEntry,
     RegionStep,
     TaskEntry,
-    read_clauses,
 )
 from hetsim.formats.native.graph_steps import Prototype, StepReader
 from hetsim.formats.native.graph_streams import check_non_blocking

@@ -11,11 +11,11 @@ from hetsim.formats.document import fields
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT
 from hetsim.formats.document.validation import written
+from hetsim.formats.native.clauses_entry import CLAUSES
 from hetsim.formats.native.device_entry import figures_entry
 from hetsim.formats.native.graph_entries import (
     ACCESSES,
     ACTIONS,
-    CLAUSES,
     OPERATIONS,
     DatumEntry,
     KernelEntry,

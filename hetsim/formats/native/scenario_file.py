@@ -32,8 +32,8 @@ from hetsim.formats.document.validation import (
     validate,
     validate_file,
 )
+from hetsim.formats.native.clauses_entry import ClausesEntry, read_clauses
 from hetsim.formats.native.codelet_entry import CodeletEntry, read_codelets
-from hetsim.formats.native.graph_entries import ClausesEntry, read_clauses
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime
 from hetsim.formats.source import is_file
 

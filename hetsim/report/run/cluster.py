@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hetsim.analysis.account import Account, percent
-from hetsim.analysis.ranks import network_resources, rank_uses
+from hetsim.analysis.ranks import rank_uses
 from hetsim.analysis.result import Run
-from hetsim.analysis.transfers import format_volume
+from hetsim.analysis.transfers import format_volume, network_resources
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Timeline
 from hetsim.core.units import format_bandwidth
@@ -24,7 +24,7 @@ def nodes_blocks(run: Run, account: Account) -> list[Block]:
         return [_nodes_table(run), Text("Nothing crossed the network.", quiet=True)]
     chart, between = matrix_chart(run), set(network_resources(timeline))
     links = tuple(link for link in account.links if link.name in between)
-    table = replace(links_table(run, replace(account, links=links)), title="The network's links")
+    table = replace(links_table(run, account._replace(links=links)), title="The network's links")
     return [_nodes_table(run), Columns([chart, table]) if links else chart]
 
 
