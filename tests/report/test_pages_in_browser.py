@@ -154,6 +154,7 @@ def _check_reloading_wide_and_light(page):
     page.emulate_media(color_scheme="light")
     page.evaluate("window.Plotly.react = async () => {}")  # The reload draws them at this width.
     page.set_viewport_size({"width": 1200, "height": HEIGHT})
+    settle(page)  # A tap made while the page is still being laid out can miss its link.
     page.locator(".menu a").last.tap()
     settle(page)
     page.reload()
