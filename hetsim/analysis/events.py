@@ -8,6 +8,7 @@ import numpy as np
 
 from hetsim.analysis.activity import drivers, holds_driver, lock_holders
 from hetsim.analysis.columns import (
+    Flags,
     gpu_nodes,
     previous_with_key,
     route_numbers,
@@ -17,7 +18,7 @@ from hetsim.analysis.columns import (
 from hetsim.analysis.host_threads import previous_steps, stops
 from hetsim.analysis.pools import Pool
 from hetsim.core.program import Action
-from hetsim.core.timeline import Copies, Ints, Steps, Timeline
+from hetsim.core.timeline import Copies, Floats, Ints, Steps, Timeline
 
 START = -1
 _UNKNOWN = -2
@@ -30,6 +31,15 @@ def _scalars(columns: Steps | Copies) -> SimpleNamespace:
     """Views of the columns that give Python's own numbers, which compare several times as fast."""
     arrays = {name: array for name, array in vars(columns).items() if isinstance(array, np.ndarray)}
     return SimpleNamespace(**{name: np.require(a, None, "A").data for name, a in arrays.items()})
+
+
+def _merged(first: Floats, second: Floats) -> tuple[Flags, Floats]:
+    """Merges two sorted arrays, and flags the entries of the first, which lead in a tie."""
+    is_first = np.zeros(len(first) + len(second), dtype=bool)
+    is_first[np.searchsorted(second, first) + np.arange(len(first))] = True
+    merged = np.empty(len(is_first))
+    merged[is_first], merged[~is_first] = first, second
+    return is_first, merged
 
 
 class Events:
@@ -64,34 +74,35 @@ class Events:
         kernels = np.concatenate([self._link_queues(pool) for pool in pools], dtype=np.int32)
         self._follow_faster_pools(pools)
         self._link_plain_copies()
-        lasting = self._link_routes()
-        ended = np.append(kernels, self.first_copy + lasting)
-        count = len(kernels)
-        del kernels, lasting
-        self._list_by_end(ended, count)
+        lasting = copies.end > copies.start
+        self._link_routes(np.flatnonzero(lasting).astype(np.int32))
+        self._list_by_end(kernels, lasting)
 
-    def _list_by_end(self, events: Ints, kernels: int) -> None:
-        """Sorts the events that took time, of which the first `kernels` are tasks.
+    def _list_by_end(self, kernels: Ints, lasting: Flags) -> None:
+        """Sorts the events that took time: these kernels, and the copies that are flagged.
 
         Ranks that have their own schedulers affect each other only through their messages, so
         each has its own list of what ended. A message is in its sender's.
         """
-        timeline, tasks = self.timeline, events[:kernels]
-        ends = np.empty(len(events))
-        ends[:kernels] = timeline.steps.end[tasks]
-        ends[kernels:] = timeline.copies.end[events[kernels:] - self.first_copy]
+        timeline = self.timeline
+        kernels[:] = kernels[timeline.steps.end[kernels].argsort(kind="stable")]
+        # The copies are in order already. Merging takes less memory than sorting everything, and
+        # this is where a large run's memory peaks.
+        is_kernel, ends = _merged(timeline.steps.end[kernels], timeline.copies.end[lasting])
+        events = np.empty(len(ends), dtype=np.int32)
+        events[is_kernel] = kernels
+        events[~is_kernel] = np.arange(self.first_copy, len(self.parent), dtype=np.int32)[lasting]
         self._group = [node.rank * timeline.has_owners for node in timeline.nodes]
-        order, self._group_starts = ends.argsort(kind="stable").astype(np.int32), [0, len(ends)]
+        self._group_starts = [0, len(ends)]
         if timeline.has_owners:
-            senders = timeline.copies.source[events[kernels:] - self.first_copy]
-            groups = timeline.node_ranks[np.append(task_nodes(timeline, tasks), senders)[order]]
-            order = order[stable_order(groups)]
+            nodes = np.empty(len(ends), dtype=np.int16)
+            nodes[is_kernel] = task_nodes(timeline, kernels)
+            nodes[~is_kernel] = timeline.copies.source[lasting]
+            groups = timeline.node_ranks[nodes]
+            order = stable_order(groups)
             counts = np.bincount(groups, minlength=timeline.rank_count)
             self._group_starts = [0, *np.cumsum(counts).tolist()]
-            ends = ends[order]
-        else:
-            ends.sort(kind="stable")  # In place, since this is where a large run's memory peaks.
-        events[:] = events[order]
+            events, ends = events[order], ends[order]
         self._ended, self._ends = events.data, ends.data
 
     def walk_back(self) -> Ints:
@@ -131,14 +142,12 @@ class Events:
             )
         return tasks
 
-    def _link_routes(self) -> Ints:
-        """The same for copies."""
+    def _link_routes(self, lasting: Ints) -> None:
+        """Links those of these copies that began as the one before them on their route ended."""
         copies = self.timeline.copies
-        lasting = np.flatnonzero(copies.end > copies.start).astype(np.int32)
         ahead = previous_with_key(route_numbers(self.timeline).astype(np.int32)[lasting])
         follows = (ahead >= 0) & (copies.end[lasting[ahead]] == copies.start[lasting])
         self.parent[self.first_copy + lasting[follows]] = self.first_copy + lasting[ahead[follows]]
-        return lasting
 
     def _link_plain_copies(self) -> None:
         """A COPY or a RECEIVE ends with the copy that it stands for."""
