@@ -5,6 +5,7 @@ stale binary can never shadow an edit. HETSIM_COMPILE=0 asks for plain Python, a
 HETSIM_COMPILE=1 makes a failure to compile an error.
 """
 
+import gc
 import os
 import shutil
 import sys
@@ -43,16 +44,21 @@ def extensions() -> list[Extension]:
         for package, modules in HOT_MODULES.items()
         for module in modules.split()
     ]
-    # The build has only the hot modules' own dependencies, so the others go unchecked here.
-    flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     try:
         from mypyc.build import mypycify
 
         # Higher levels of optimisation take longer to compile, and gain little.
-        return mypycify([*flags, *paths], opt_level="1", debug_level="0", group_name="hetsim.hot")
+        modules = mypycify(
+            ["--config-file=mypyc.ini", *paths],
+            opt_level="1",
+            debug_level="0",
+            group_name="hetsim.hot",
+        )
     except (Exception, SystemExit) as error:
         give_up_compiling(error)
         return []
+    gc.freeze()  # or Python spends seconds at exit on freeing the compiler's objects
+    return modules
 
 
 class BuildAllOrNone(build_ext):

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = ("hetsim", "platforms", "scenarios", "traces")
-BUILD_FILES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md")
+BUILD_FILES = ("pyproject.toml", "setup.py", "mypyc.ini", "MANIFEST.in", "README.md")
 # Compiled code checks types that plain Python lets through, so these run on both builds.
 ALSO_COMPILED = (
     "runtime/test_runtime",
