@@ -44,6 +44,8 @@ def read_replay(path: Path, workload: Node, options: dict[str, Any]) -> Replay:
         )
     if "durations" in options:
         raise workload["durations"].error("`durations` is for a StarPU trace", "Remove it.")
+    if options.get("range") == "":
+        raise workload["range"].error("`range` is empty", "Name a range, or remove the key.")
     profile = read_profile(path)
     with workload["range"].blamed():
         replay, notes = _replay(profile, options.get("range", ""), keep, unprofiled)

@@ -115,6 +115,7 @@ def test_bad_profiles_name_their_cause(folder, kind, advice):
     assert "gzip" in refusal(folder, folder.write("cut.gz", gzip.compress(content)[:-30]))
     for setting, words in {
         "workload.range=wrok": "unknown range 'wrok' Did you mean 'work'?",
+        'workload.range=""': "`range` is empty",
         "workload.range=work[1]": "work[0]",
         "workload.rewrite.streams=0": "1 to 128",
         "workload.rewrite.graph=true": "Did you mean 'graphs'?",
