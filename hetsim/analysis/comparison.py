@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 
 from hetsim.analysis.account import CAUSES, COPYING, Account
 from hetsim.analysis.run import Run
-from hetsim.analysis.transfers import format_volume
 from hetsim.core.errors import listing
-from hetsim.core.units import format_bandwidth, format_cost, format_energy, format_time
+from hetsim.core.units import (
+    format_bandwidth,
+    format_cost,
+    format_energy,
+    format_time,
+    format_volume,
+)
 
 _MOST_ROWS = 20
 _ROUNDING = 1e-9

@@ -7,10 +7,10 @@ import numpy as np
 from hetsim.analysis.chain import Spans
 from hetsim.analysis.columns import Cover, Flags, gpu_nodes, totals
 from hetsim.analysis.reuse import SMALL_ARGUMENTS, reuse
-from hetsim.analysis.transfers import SCALAR, copy_codelets, format_volume
+from hetsim.analysis.transfers import SCALAR, copy_codelets
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Cause, Timeline
-from hetsim.core.units import format_time
+from hetsim.core.units import format_time, format_volume
 
 # A finding must cost this share of the run's time, or this share of the bytes that it moves.
 _LEAST_TIME = 0.02

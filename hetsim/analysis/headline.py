@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from hetsim.analysis.account import CAUSES, Account, Limit
 from hetsim.analysis.columns import ESTIMATED, gpu_nodes
 from hetsim.analysis.run import Run
-from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.what_ifs import WhatIf
 from hetsim.core.errors import listing
 from hetsim.core.program import Action
-from hetsim.core.units import format_time
+from hetsim.core.units import format_time, format_volume
 
 # A cause or a difference is mentioned from this share of the run, and a saving from the next.
 _NOTABLE = 0.1

@@ -7,11 +7,10 @@ import numpy as np
 
 from hetsim.analysis.columns import Flags
 from hetsim.analysis.idle import idle_causes
-from hetsim.analysis.transfers import format_volume
 from hetsim.core.profile import HostMemory, Kind, Table
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.timeline import Floats, Timeline
-from hetsim.core.units import format_time
+from hetsim.core.units import format_time, format_volume
 from hetsim.planning.kernel_names import Work, read_name
 from hetsim.planning.profiles.graph import codelets_of
 from hetsim.planning.profiles.rewrites import round_trip_copies

@@ -8,7 +8,7 @@ import numpy as np
 from hetsim.analysis.columns import Flags, gpu_nodes, route_numbers, step_codelets, totals
 from hetsim.core.cluster import rank_name
 from hetsim.core.timeline import Cause, Ints, Timeline
-from hetsim.core.units import format_bandwidth
+from hetsim.core.units import format_volume as format_volume  # released under this module
 
 DIRECTIONS = ("h2h", "h2d", "d2h", "d2d", "network")
 SCALAR = 16  # a datum of up to this many bytes is taken for a scalar
@@ -47,11 +47,6 @@ def transfer_breakdown(timeline: Timeline) -> Transfers:
         by_datum=_rows(timeline, [d.name for d in timeline.data], copies.datum, _MOST_DATA),
         matrix=matrix,
     )
-
-
-def format_volume(size: float, digits: int = 4) -> str:
-    """Always in decimal units, as bandwidths are, so that volumes compare at a glance."""
-    return format_bandwidth(size, digits).removesuffix("/s")
 
 
 def copy_directions(timeline: Timeline) -> Ints:

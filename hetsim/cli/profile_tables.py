@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hetsim.analysis.profile_facts import ProfileFacts
-from hetsim.analysis.transfers import format_volume
-from hetsim.core.units import format_time
+from hetsim.core.units import format_time, format_volume
 
 _MOST_ROWS = 5
 

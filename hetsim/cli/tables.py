@@ -12,11 +12,10 @@ from hetsim.analysis.account import Account
 from hetsim.analysis.headline import cure_of
 from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Result, Run
-from hetsim.analysis.transfers import format_volume
 from hetsim.cli.output import printable
 from hetsim.cli.profile_tables import profile_tables
 from hetsim.core.errors import listing
-from hetsim.core.units import format_cost, format_energy, format_time
+from hetsim.core.units import format_cost, format_energy, format_time, format_volume
 
 _MOST_WHAT_IFS = 5
 _MOST_KERNELS = 5

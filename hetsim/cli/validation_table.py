@@ -3,10 +3,9 @@
 from rich.console import Console
 
 from hetsim.analysis.result import Run
-from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.validation import Validation
 from hetsim.cli.tables import print_table, print_text
-from hetsim.core.units import format_time
+from hetsim.core.units import format_time, format_volume
 
 
 def print_validation(validation: Validation) -> None:

@@ -145,6 +145,11 @@ def format_size(size: float, digits: int = 4) -> str:
     """Binary units where the size is a whole number of MiB, as memories are; else decimal."""
     if size and size % 2**20 == 0:
         return _scaled(size, ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB")), digits)
+    return format_volume(size, digits)
+
+
+def format_volume(size: float, digits: int = 4) -> str:
+    """Always in decimal units, as bandwidths are, so that volumes compare at a glance."""
     return _scaled(size, _decimal_units("B"), digits)
 
 

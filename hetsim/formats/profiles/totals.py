@@ -2,7 +2,7 @@
 
 from hetsim.core.profile import Kind
 from hetsim.core.replay import Replay
-from hetsim.core.units import format_size, format_time
+from hetsim.core.units import format_time, format_volume
 
 
 def describe_replay(replay: Replay) -> str:
@@ -11,7 +11,7 @@ def describe_replay(replay: Replay) -> str:
     gpus = ", ".join(gpu.product or "an unnamed GPU" for gpu in profile.gpus)
     text = (
         f"{profile.tool} profile on {gpus}; {program.of_kind(Kind.KERNEL).sum():,} kernels, "
-        f"{len(copies):,} copies of {format_size(int(copies.sum()))}; "
+        f"{len(copies):,} copies ({format_volume(int(copies.sum()))} in all); "
         f"{format_time(replay.recorded_time)} as recorded"
     )
     if replay.corrected_time != replay.recorded_time:

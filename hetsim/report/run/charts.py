@@ -9,9 +9,9 @@ from hetsim.analysis.account import CAUSES, Account, percent
 from hetsim.analysis.activity import WorkerTime
 from hetsim.analysis.ranks import network_matrix
 from hetsim.analysis.result import Run
-from hetsim.analysis.transfers import format_volume
 from hetsim.core.cluster import rank_name
 from hetsim.core.timeline import Cause, Ints
+from hetsim.core.units import format_volume
 from hetsim.report.blocks import Chart
 from hetsim.report.names import labels
 from hetsim.report.style import (

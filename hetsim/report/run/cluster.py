@@ -6,10 +6,10 @@ from dataclasses import replace
 from hetsim.analysis.account import Account, percent
 from hetsim.analysis.ranks import rank_uses
 from hetsim.analysis.result import Run
-from hetsim.analysis.transfers import format_volume, network_resources
+from hetsim.analysis.transfers import network_resources
 from hetsim.core.errors import listing
 from hetsim.core.timeline import Timeline
-from hetsim.core.units import format_bandwidth
+from hetsim.core.units import format_bandwidth, format_volume
 from hetsim.report.blocks import Block, Cell, Columns, Row, Table, Text
 from hetsim.report.run.charts import matrix_chart, workers_by_rank
 from hetsim.report.run.tables import links_table, meter, under

@@ -6,7 +6,7 @@ from hetsim.analysis.account import percent
 from hetsim.analysis.idle import IDLE_CAUSES
 from hetsim.analysis.profile_facts import ProfileFacts
 from hetsim.analysis.result import Result
-from hetsim.analysis.transfers import format_volume
+from hetsim.core.units import format_volume
 from hetsim.report.blocks import Block, Cell, Columns, Row, Table
 from hetsim.report.run.tables import meter
 from hetsim.report.text import duration

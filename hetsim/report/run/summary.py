@@ -6,8 +6,7 @@ from hetsim.analysis.account import Account
 from hetsim.analysis.comparison import Comparison
 from hetsim.analysis.headline import cure_of
 from hetsim.analysis.result import Result, Run, WhatIf
-from hetsim.analysis.transfers import format_volume
-from hetsim.core.units import format_cost, format_energy
+from hetsim.core.units import format_cost, format_energy, format_volume
 from hetsim.report.blocks import (
     Block,
     Cell,

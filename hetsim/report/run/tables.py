@@ -6,7 +6,8 @@ from dataclasses import replace
 from hetsim.analysis.account import Account
 from hetsim.analysis.profile import ProfileRow
 from hetsim.analysis.result import Run
-from hetsim.analysis.transfers import TransferRow, format_volume
+from hetsim.analysis.transfers import TransferRow
+from hetsim.core.units import format_volume
 from hetsim.report.blocks import Cell, Row, Table
 from hetsim.report.style import CAUSE_COLOURS, estimate_tags
 from hetsim.report.text import arrows, duration

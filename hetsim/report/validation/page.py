@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hetsim.analysis.account import CAUSES
 from hetsim.analysis.comparison import compared_account
-from hetsim.analysis.transfers import format_volume
 from hetsim.analysis.validation import Comparison, Tally, Validation
+from hetsim.core.units import format_volume
 from hetsim.report.blocks import (
     Block,
     Cell,
