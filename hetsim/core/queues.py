@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Generic, TypeVar
 
 from librt.vecs import append, pop, vec
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 Item = TypeVar("Item")
 
 
+@mypyc_attr(free_list_len=1)
 class Entry(Generic[Item]):
     """An item's place in a queue. `next` is the following item of the same priority."""
 
@@ -21,6 +22,7 @@ class Entry(Generic[Item]):
         self.ticket = 0  # free for the queue's owner, to order the entries of several queues
 
 
+@mypyc_attr(free_list_len=1)
 class Fifo(Generic[Item]):
     """First in, first out. Any entry can also be removed at once."""
 

@@ -8,6 +8,7 @@ from random import Random
 from typing import Final, NamedTuple
 
 from librt.vecs import vec
+from mypy_extensions import mypyc_attr
 
 from hetsim.core.program import MODE_NAMES, READ, REDUCE, WAIT, WRITE
 from hetsim.planning.plan import COMMUTES, NEVER, SYNCHRONOUS, Plan
@@ -75,6 +76,7 @@ class Operand(NamedTuple):
     valid_on: tuple[int, ...]  # the memories that hold its value at this moment
 
 
+@mypyc_attr(free_list_len=1)
 class Task:
     """A step of the program. Only `context.steps()` and `waits_for` give those that run nothing."""
 

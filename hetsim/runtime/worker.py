@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from hetsim.core.errors import PolicyError
 from hetsim.planning.plan import LATE_OPERANDS
 from hetsim.runtime import log
@@ -25,6 +27,7 @@ _COPY: Final = 6
 _TAKE: Final = 7  # ask the scheduler for another task
 
 
+@mypyc_attr(free_list_len=1)
 class Job(Launch):
     """A task in the hands of a worker."""
 

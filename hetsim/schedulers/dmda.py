@@ -24,6 +24,7 @@ READY_WINDOW: Final = 64
 SORTED_READY_WINDOW: Final = 32  # less is enough, since prefetches follow a sorted queue's order
 
 
+@mypyc_attr(free_list_len=1)
 class Booking:
     """A task that has been given to a worker, with the time that was set aside for its inputs."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from librt.vecs import vec
+from mypy_extensions import mypyc_attr
 
 from hetsim.core.program import Datum, Policy
 from hetsim.core.queues import Entry
@@ -120,6 +121,7 @@ class Handle:
         return self.writers > 0 or self.reducing
 
 
+@mypyc_attr(free_list_len=1)
 class Access:
     """One step's claim on its operands, from when the step is ready until it has ended."""
 
@@ -144,6 +146,7 @@ class Access:
         self.thread.wake()
 
 
+@mypyc_attr(free_list_len=1)
 class Prefetch:
     """An operand that waits on a channel, and becomes a request when its turn comes."""
 
@@ -155,6 +158,7 @@ class Prefetch:
         self.sibling = access.prefetches  # the same task's previous one
 
 
+@mypyc_attr(free_list_len=1)
 class Request(Copy):
     """A copy with all that waits for it. Requests for one replica are merged into one."""
 
