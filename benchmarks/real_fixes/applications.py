@@ -3,9 +3,10 @@
 usage: python applications.py NAME [CHANGE...]
 
 With `--time`, it prints the median time of a step, and else it runs on for `hetsim record`.
+Each application returns its model, its batches, and its loss as a function of the two.
 """
 
-import contextlib
+import itertools
 import statistics
 import sys
 import time
@@ -14,18 +15,23 @@ import torch
 from torch.nn import functional
 
 
+def batch_size(usual, changes):
+    return usual * (2 if "batch:2" in changes else 1)
+
+
 def speech(changes):
     """Fine-tuning a small Whisper."""
     from transformers import WhisperConfig, WhisperForConditionalGeneration
 
     words = 51_904 if "aligned" in changes else 51_865
     config = WhisperConfig(vocab_size=words, encoder_layers=3, decoder_layers=2, use_cache=False)
-    sound, text = (
-        torch.rand(12, 80, 3000, device="cuda"),
-        torch.randint(50_000, (12, 96), device="cuda"),
+    size = batch_size(12, changes)
+    batch = torch.rand(size, 80, 3000).cuda(), torch.randint(50_000, (size, 96)).cuda()
+    return (
+        WhisperForConditionalGeneration(config),
+        itertools.repeat(batch),
+        lambda forward, sound, text: forward(input_features=sound, labels=text).loss,
     )
-    model = WhisperForConditionalGeneration(config)
-    return model, lambda forward: forward(input_features=sound, labels=text).loss
 
 
 def denoiser(changes):
@@ -57,9 +63,11 @@ def denoiser(changes):
             return self.out(x)
 
     layout = torch.channels_last if "channels_last" in changes else torch.contiguous_format
-    images = torch.rand(48, 3, 128, 128, device="cuda").to(memory_format=layout)
-    return UNet().to(memory_format=layout), lambda forward: functional.mse_loss(
-        forward(images), images
+    images = torch.rand(batch_size(48, changes), 3, 128, 128).cuda().to(memory_format=layout)
+    return (
+        UNet().to(memory_format=layout),
+        itertools.repeat([images]),
+        lambda forward, images: functional.mse_loss(forward(images), images),
     )
 
 
@@ -75,65 +83,98 @@ class _Clicks(torch.utils.data.Dataset):
 def recommender(changes):
     """Embeddings and a perceptron, on rows that Python puts together."""
 
+    padding = 3 if "aligned" in changes else 0
+
     class Ranker(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.items = torch.nn.Embedding(200_000, 64)
-            sizes = ((26 * 64 + 13, 2048), (2048, 1024), (1024, 512))
+            sizes = ((26 * 64 + 13 + padding, 2048), (2048, 1024), (1024, 512))
             hidden = (
                 layer for pair in sizes for layer in (torch.nn.Linear(*pair), torch.nn.ReLU())
             )
             self.top = torch.nn.Sequential(*hidden, torch.nn.Linear(512, 1))
 
         def forward(self, items, counts):
+            counts = functional.pad(counts, (0, padding)) if padding else counts
             return self.top(torch.cat([self.items(items).flatten(1), counts], 1))
 
     workers = [int(each[7:]) for each in changes if each[7:].isdigit() and "loader" in each]
     pins = "loader:pin_memory" in changes
-    rows = iter(
-        torch.utils.data.DataLoader(_Clicks(), 2048, num_workers=sum(workers), pin_memory=pins)
+    rows = torch.utils.data.DataLoader(
+        _Clicks(), batch_size(2048, changes), num_workers=sum(workers), pin_memory=pins
     )
-    return (
-        Ranker(),
-        lambda forward: forward(*(x.cuda(non_blocking=pins) for x in next(rows))).square().mean(),
-    )
+    return Ranker(), iter(rows), lambda forward, *batch: forward(*batch).square().mean()
+
+
+def as_graph(train, example):
+    """Captures a whole step, as PyTorch's manual does, and replays it on each batch."""
+    inputs = [each.cuda() for each in example]
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            train(*inputs)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = train(*inputs)
+
+    def replay(*batch):
+        for static, fresh in zip(inputs, batch, strict=True):
+            static.copy_(fresh)
+        graph.replay()
+        return loss
+
+    return replay
 
 
 def main(name, *changes):
-    model, loss_of = globals()[name](changes)
+    model, batches, loss_of = globals()[name](changes)
     model.cuda()
     torch.backends.cuda.matmul.allow_tf32 = "precision:tf32" in changes
     forward = torch.compile(model) if "compile" in changes else model
+    is_fused, is_graph = "fused_optimizer" in changes, "graphs" in changes
     optimiser = torch.optim.AdamW(
-        model.parameters(), 1e-5, fused="fused_optimizer" in changes or None
+        model.parameters(), 1e-5, fused=is_fused or None, capturable=is_graph
     )
-    is_low = "precision:bfloat16" in changes
 
-    def step():
-        with torch.autocast("cuda", torch.bfloat16) if is_low else contextlib.nullcontext():
-            loss = loss_of(forward)
+    def train(*batch):
+        batch = [each.cuda(non_blocking="loader:pin_memory" in changes) for each in batch]
+        with torch.autocast("cuda", torch.bfloat16, enabled="precision:bfloat16" in changes):
+            loss = loss_of(forward, *batch)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-        if "drop_waits" not in changes:
-            loss.item()
+        return loss
+
+    work = as_graph(train, next(batches)) if is_graph else train
 
     def timed(steps):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(steps):
-            step()
+            loss = work(*next(batches))
+            if "drop_waits" not in changes:
+                loss.item()
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / steps
 
     if "--time" not in changes:
         timed(10_000)
-    timed(5)
+    timed(3)
+    torch.cuda.empty_cache()  # The other programs of the trial share this GPU.
     print("ready", flush=True)
-    sys.stdin.readline()  # Others may still be compiling.
-    timed(40 if any("loader" in each for each in changes) else 4)  # uses up what workers made
-    rounds = [timed(16 if name == "recommender" else 6) for _ in range(5)]
+    sys.stdin.readline()  # They may still be compiling.
+    has_workers = any(each.startswith("loader") for each in changes)
+    step = timed(48 if has_workers else 4)  # uses up what workers made
+    steps = 32 if has_workers else max(round(0.3 / step), 4)
+    rounds = [timed(steps) for _ in range(5)]
     print(statistics.median(rounds), min(rounds), max(rounds), flush=True)
+    if path := sys.stdin.readline().strip():
+        with torch.profiler.profile(record_shapes=True) as profile:
+            timed(3)
+        profile.export_chrome_trace(path)
 
 
 if __name__ == "__main__":

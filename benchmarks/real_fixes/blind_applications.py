@@ -1,8 +1,10 @@
-"""Records each of `applications.py`, writes the predictions down, and then makes and times them.
+"""Records some of `applications.py`, writes the predictions down, and then makes and times them.
 
-usage: python benchmarks/real_fixes/blind_applications.py FOLDER
+usage: python benchmarks/real_fixes/blind_applications.py FOLDER NAME...
 
-The changes are the first two that hetsim lists of those that the applications can make.
+The changes are the first four that hetsim lists of those that the applications can make, and a
+larger batch. Each is printed with its place in that list. FOLDER keeps the recordings, the
+predictions, and a profile of each changed program that was missed by much.
 """
 
 import json
@@ -12,7 +14,7 @@ from pathlib import Path
 
 SCRIPT = str(Path(__file__).with_name("applications.py"))
 HETSIM = (sys.executable, "-m", "hetsim")
-CAN_MAKE = (
+FIXES = (
     "precision",
     "compile",
     "channels_last",
@@ -20,7 +22,9 @@ CAN_MAKE = (
     "fused_optimizer",
     "loader",
     "drop_waits",
+    "graphs",
 )
+WORTH_A_PROFILE = 0.08  # an error
 
 
 def predictions(name, folder):
@@ -28,37 +32,45 @@ def predictions(name, folder):
     run = [*HETSIM, "record", "-o", profile, "--json", "--no-report", SCRIPT, name]
     result = json.loads(subprocess.run(run, check=True, stdout=subprocess.PIPE).stdout)
     (folder / f"{name}.predicted.json").write_text(json.dumps(result))
+    listed = [each | {"place": place} for place, each in enumerate(result["what_ifs"], 1)]
+    fixes = [each for each in listed if each["change"].startswith(FIXES)]
+    batches = [each for each in listed if each["change"] == "batch:2"]
+    return [{"change": "none", "place": "", **result["runs"][0]}, *fixes[:4], *batches]
 
-    def can_make(what_if):
-        return all(each.startswith(CAN_MAKE) for each in what_if["change"].split("+"))
 
-    return [{"change": "", **result["runs"][0]}, *[*filter(can_make, result["what_ifs"])][:2]]
+def row(name, predicted, real, least, most):
+    step, (low, high) = predicted["step_s"], predicted["step_estimate_s"].values()
+    cells = (
+        *(name, predicted["place"], predicted["change"]),
+        f"{step * 1e3:.2f} ({low * 1e3:.2f} to {high * 1e3:.2f})",
+        f"{real * 1e3:.2f}",
+        f"{(most - least) / real:.0%}",
+        f"{step / real - 1:+.1%}" + ("" if low <= real <= high else ", missed"),
+    )
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def main(folder):
+def main(folder, *names):
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    names = ("speech", "denoiser", "recommender")
     trials = [(name, each) for name in names for each in predictions(name, folder)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     programs = [
-        subprocess.Popen(
-            [sys.executable, SCRIPT, name, "--time", *each["change"].split("+")], **pipes
-        )
+        subprocess.Popen([sys.executable, SCRIPT, name, "--time", each["change"]], **pipes)
         for name, each in trials
     ]
-    for program in programs:
-        program.stdout.readline()
-    for (name, each), program in zip(trials, programs, strict=True):
-        real, least, most = map(float, program.communicate("\n")[0].split() or ["nan"] * 3)
-        ends = " to ".join(f"{end * 1e3:.1f}" for end in each["step_estimate_s"].values())
-        times = (
-            f"{each['step_s'] * 1e3:.1f} ({ends}) | {real * 1e3:.1f} | {(most - least) / real:.0%}"
-        )
-        print(
-            f"| {name} | {each['change']} | {times} | {each['step_s'] / real - 1:+.1%} |",
-            flush=True,
-        )
+    are_ready = [program.stdout.readline() for program in programs]
+    print("| application | place | change | predicted, ms | real | spread | error |")
+    for (name, each), program, is_ready in zip(trials, programs, are_ready, strict=True):
+        if is_ready:
+            print(file=program.stdin, flush=True)
+        times = [float(word) for word in program.stdout.readline().split()]
+        if not times:
+            print(f"| {name} | {each['place']} | {each['change']} | failed |", flush=True)
+            continue
+        print(row(name, each, *times), flush=True)
+        is_missed = abs(each["step_s"] / times[0] - 1) > WORTH_A_PROFILE
+        program.communicate(f"{folder / name}.{each['change']}.json.gz" if is_missed else "")
 
 
 if __name__ == "__main__":
