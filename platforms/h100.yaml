@@ -3,7 +3,7 @@ name: h100
 source: >-
   One H100 SXM on PCIe 5.0 x16, in a virtual machine of 16 cores. Its host and link are centred among
   the calibrations of several such machines.
-overheads_build: Python 3.12 (compiled engine, revision 3)
+overheads_build: Python 3.12 (compiled engine, revision 4)
 cpus:
   - name: host
     kind: xeon-family6-model143

@@ -12,7 +12,7 @@ _FITTED = "fitted on PyTorch programs on H100 and H200 hosts"
 _APPLICATIONS = "fitted on fifteen PyTorch applications on H200 hosts"
 _SEEN = "seen in profiles on three hosts"
 _RUNS = "chosen by judgement, and checked against profiled programs on H100 and H200 hosts"
-_GRAPHS = "fitted to 49 real runs of task graphs, on a quiet and a busy H200 host"
+_GRAPHS = "fitted to real runs of task graphs, on one quiet and four busy H200 hosts"
 _NOISY = "fitted to 110 tiled graphs, simulated with the noise of their calibrations"
 _HOSTS = "seen among calibrations of up to eight H100 and H200 hosts"
 _DDP = "the default of PyTorch's DistributedDataParallel"
@@ -45,8 +45,10 @@ class Spreads:
     # Between a measurement and a later run on the same machine.
     gpu_drift: float = _spread(0.015, "of a GPU's kernels", _RUNS)
     cpu_drift: float = _spread(0.08, "of kernels on CPUs, towards longer times", _GRAPHS)
-    overhead_drift: float = _spread(0.12, "of a task graph's overheads, likewise", _GRAPHS)
+    overhead_drift: float = _spread(0.12, "of overheads, likewise, with no `unsteadiness`", _GRAPHS)
     drift_skew: float = _spread(0.4, "the share of those two towards shorter times", _GRAPHS)
+    overhead_spread: float = _spread(0.04, "of a task graph's overheads, on any host", _GRAPHS)
+    link_unsteadiness: float = _spread(0.25, "the share of a host's that copies feel", _GRAPHS)
     host_drift: float = _spread(0.08, "of launches, overheads and host code", _RUNS)
     host_sample: float = _spread(0.1, "of the host, within the moment that is profiled", _RUNS)
     link_drift: float = _spread(0.04, "of copies", _GRAPHS)
@@ -58,7 +60,7 @@ class Spreads:
     # Between machines of one kind, where a platform is bundled or its figures are published.
     gpu_spread: float = _spread(0.02, "of a GPU's kernels", _HOSTS)
     cpu_spread: float = _spread(0.3, "of kernels on CPUs", _GRAPHS)
-    host_spread: float = _spread(0.3, "of launches, overheads and host code", _HOSTS)
+    host_spread: float = _spread(0.25, "of launches, overheads and host code", _HOSTS)
     link_spread: float = _spread(0.17, "of copies", _HOSTS)
     staging_spread: float = _spread(0.3, "of the staging of pageable memory", _HOSTS)
     collective_spread: float = _spread(0.35, "of collectives", "nccl-tests' logs")
@@ -89,6 +91,9 @@ class Assumptions(Spreads):
     cost_per_frame: float = _assumed(0.18, "factor", "launches per Python frame", _FITTED, 0.4)
     slowdown: float = _assumed(
         0.25, "fraction", "the profiler's share of the host's time between calls", _FITTED, 0.4
+    )
+    most_overhead: float = _assumed(
+        0.6, "fraction", "the most that all these take of a long stretch of host time", _CHOSEN
     )
     cost_per_triton_kernel: float = _assumed(
         2, "factor", "launches more for a kernel of torch.compile", _APPLICATIONS, 0.4

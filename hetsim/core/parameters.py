@@ -196,21 +196,21 @@ PRESETS: Mapping[str, RuntimeParameters] = {
     "ideal": RuntimeParameters(),
     "hetsim": RuntimeParameters(
         **_spelt_out(**HETSIM_RULES),
-        # The geometric means of two calibrations, on a quiet host and on a busy one. Both had the
-        # compiled engine under Python 3.12, 16 virtual Xeon cores and a Hopper GPU.
-        submit_overhead=0.4e-6,
-        push_overhead=0.8e-6,
-        operand_overhead=0.2e-6,
-        launch_overhead=14.5e-6,
-        handover_overhead=9.4e-6,
+        # Between the calibrations of quiet hosts and of busy ones. All had the compiled engine
+        # under Python 3.12, 16 virtual Xeon cores and a Hopper GPU.
+        submit_overhead=0.8e-6,
+        push_overhead=1.6e-6,
+        operand_overhead=0.1e-6,
+        launch_overhead=13.5e-6,
+        handover_overhead=11e-6,
         copy_overhead=16e-6,
-        buffer_overhead=1e-6,
-        placement_overhead=0.8e-6,
+        buffer_overhead=5e-6,
+        placement_overhead=4e-6,
         scan_overhead=0.02e-6,
         upload_latency=11e-6,
         cpu_latency=8e-6,
         uncontended_workers=3,
-        crowded_slowdown=0.17,
+        crowded_slowdown=0.3,
         cold_launch=0.023,
     ),
     "starpu": replace(

@@ -126,7 +126,7 @@ class Measured:
     """What is known of a program besides its events. A figure of 0 is not known."""
 
     unprofiled_step: float = 0.0
-    step_deviation: float = 0.0  # relative, between the rounds that timed it
+    loading: float = 0.0  # the part of that step in which the loop's own thread made batches
     peak_memory: int = 0  # the most that PyTorch had allocated on a GPU
     steady_memory: int = 0  # and the least, between steps
     loader_workers: int = 0

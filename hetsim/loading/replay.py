@@ -239,7 +239,8 @@ def _replay(job: Job, name: str, step: str, cost: _Cost, assumptions: Assumption
         )
     is_settled = bool(cost.unprofiled) and not lacks_steps
     if is_settled:
-        programs = settled(recorded, starts, cost.unprofiled, is_step=cost.is_step)
+        loading = [job.traces[rank].measured.loading if cost.is_stored else 0.0 for rank in windows]
+        programs = settled(recorded, starts, cost.unprofiled, is_step=cost.is_step, loading=loading)
     elif not cost.keep:
         programs = list(map(corrected, recorded))
     if cost.keep:

@@ -20,6 +20,7 @@ class Round(NamedTuple):
     step_s: float
     peak_memory: int
     steady_memory: int
+    loading_s: float = 0.0  # of a step
 
 
 class Loader(NamedTuple):
@@ -63,6 +64,10 @@ class Phases:
     @property
     def step_s(self) -> float:
         return median(each.step_s for each in self.rounds)
+
+    @property
+    def loading_s(self) -> float:
+        return self.step_s * median(each.loading_s / each.step_s for each in self.rounds)
 
     def step(self) -> None:
         self.steps += 1

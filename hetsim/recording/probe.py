@@ -6,6 +6,7 @@ import traceback
 import warnings
 from itertools import count
 from pathlib import Path
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
@@ -38,9 +39,38 @@ def _loader(source: Any) -> Loader:
     return Loader(workers, is_pinned, batch_size and int(batch_size), setting("prefetch_factor"))
 
 
+class _LoadingClock:
+    """Times this thread's requests for batches. A profiler can double the time of that code."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._iterators: Any = torch.utils.data.dataloader._BaseDataLoaderIter
+        self._next = self._iterators.__next__
+        self._is_loading = False
+
+    def start(self) -> None:
+        thread, self.seconds = get_ident(), 0.0
+
+        def timed(iterator: Any) -> Any:
+            if self._is_loading or get_ident() != thread:  # A dataset may read another loader.
+                return self._next(iterator)
+            self._is_loading, start = True, perf_counter()
+            try:
+                return self._next(iterator)
+            finally:
+                self._is_loading = False
+                self.seconds += perf_counter() - start
+
+        self._iterators.__next__ = timed
+
+    def stop(self) -> None:
+        self._iterators.__next__ = self._next
+
+
 class TorchProbe:
     def __init__(self) -> None:
         self.watcher = LineWatcher()
+        self._loading = _LoadingClock()
         self._profiler: Any = None
         self._store: Any = None
         self._gpus: list[int] = []
@@ -86,14 +116,17 @@ class TorchProbe:
             self._gpus = [gpu for gpu in every if torch.cuda.memory_reserved(gpu)]
         for gpu in self._gpus:
             torch.cuda.reset_peak_memory_stats(gpu)
+        self._loading.start()
         self._started = self._time_when_idle()
 
     def end_round(self, steps: int) -> Round:
         seconds = self._time_when_idle() - self._started
+        self._loading.stop()
         return Round(
             seconds / steps,
             max(map(torch.cuda.max_memory_allocated, self._gpus), default=0),
             max(map(torch.cuda.memory_allocated, self._gpus), default=0),
+            self._loading.seconds / steps,
         )
 
     def _time_when_idle(self) -> float:
@@ -134,6 +167,7 @@ class TorchProbe:
 
     def detach_profiler(self, export: Path | None = None) -> None:
         self.watcher.stop()
+        self._loading.stop()
         if self._profiler is None:
             return
         if not self._is_profiling:  # PyTorch can only stop a profiler that has started.

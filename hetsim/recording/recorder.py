@@ -108,6 +108,7 @@ class Recorder:
         facts = {
             "version": 1,
             "unprofiled_step_s": phases.step_s,
+            "loading_s": phases.loading_s,
             "rounds_s": [each.step_s for each in phases.rounds],
             "peak_memory": max(each.peak_memory for each in phases.rounds),
             "steady_memory": phases.rounds[-1].steady_memory,

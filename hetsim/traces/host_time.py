@@ -77,7 +77,9 @@ def with_host_time_divided(window: Window, program: RecordedProgram) -> Recorded
     )
     dispatch = np.clip(rest - steps["own_work"], 0, longest) * ~program.of_kind(Kind.ALLOCATION)
     estimated += _slowdown(program) * dispatch
-    steps["overhead"] = stated + np.minimum(estimated, rest)
+    # Events that lie close together for long come from a tight loop, where they cost far less.
+    most = np.where(rest > assumed.long_stretch, assumed.most_overhead, 1)
+    steps["overhead"] = stated + np.minimum(estimated, most * rest)
     is_whole = program.of_kind(Kind.LOADING, Kind.ALLOCATION)
     steps["own_work"][is_whole] = rest[is_whole]
     return replace(program, steps=steps)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hetsim.core.errors import warn
 from hetsim.core.replay import RecordedProgram
 from hetsim.core.step_kinds import WAITS, HostMemory, Kind, of_kind
-from hetsim.core.step_time import Moments, step_times
+from hetsim.core.step_time import Moments, loop_steps, step_times
 from hetsim.core.units import format_time
 from hetsim.traces.streams import previous_in_group
 
@@ -146,26 +146,49 @@ def _walk(
     return np.array(submitted), np.array(ends[:-1])
 
 
+def _with_loading(program: RecordedProgram, seconds: float) -> RecordedProgram:
+    """Scales the loading of batches in place, so that a steady step has so many seconds of it."""
+    if not seconds:
+        return program
+    steps, loading = program.steps, program.of_kind(Kind.LOADING)
+    number = loop_steps(steps["kind"])
+    is_steady = number >= min(number.max(), 1)
+    if total := steps["host_time"][loading & is_steady].sum():
+        factor = seconds * len(np.unique(number[is_steady])) / total
+        steps["own_work"][loading] = steps["host_time"][loading] = (
+            factor * steps["host_time"][loading]
+        )
+    return program
+
+
 def settled(
     programs: Sequence[RecordedProgram],
     starts: Sequence[float],
     unprofiled: float,
     *,
     is_step: bool,
+    loading: Sequence[float],
 ) -> list[RecordedProgram]:
     """The one correction of all ranks under which the job, or a step of it, takes `unprofiled`.
 
     The estimate's error is spread as a least-squares fit would: most goes to what is least
-    certain, among the things that the program's time depends on.
+    certain, among the things that the program's time depends on. `loading` gives each rank's
+    measured time a step in its DataLoader, or 0.
     """
 
     measure, key, what = (
         (step_of, "unprofiled_step", "step") if is_step else (length_of, "unprofiled", "range")
     )
 
-    def length(logs: Floats) -> float:
+    def adjusted(logs: Floats) -> list[RecordedProgram]:
         factors = np.exp(logs.clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT))
-        return measure(*(corrected(each, factors) for each in programs), starts=starts)
+        return [
+            _with_loading(corrected(each, factors), seconds)
+            for each, seconds in zip(programs, loading, strict=True)
+        ]
+
+    def length(logs: Floats) -> float:
+        return measure(*adjusted(logs), starts=starts)
 
     spread = {each.name: each.spread for each in programs[0].assumptions.listed()}
     variances = np.array([spread[name] for name in _FITTED]) ** 2
@@ -182,7 +205,7 @@ def settled(
         change = direction * (unprofiled - now) / (direction @ slopes)
         change /= max(1, 2 * np.abs(change).max())  # The slopes hold only nearby.
         logs = (logs + change).clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT)
-    result = [corrected(each, np.exp(logs)) for each in programs]
+    result = adjusted(logs)
     if abs((reached := measure(*result, starts=starts)) - unprofiled) > 0.02 * unprofiled:
         warn(
             f"no cost of the profiler explains `{key}: {format_time(unprofiled)}`, and the "

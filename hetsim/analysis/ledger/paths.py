@@ -55,7 +55,9 @@ def _waited(ledger: Ledger, start: float, end: float) -> Path:
     for cause, rows, _ in ledger.entries:
         seconds = rows.end.clip(start, end) - rows.start.clip(start, end)
         if cause in ("cpu", "gpu"):
-            found = _by_basis(timeline, rows.index, seconds)
+            launching = seconds * _share_in_launch(timeline, rows.index) * (cause == "gpu")
+            found = _by_basis(timeline, rows.index, seconds - launching)
+            found["overhead"] = float(launching.sum())
         elif cause in _OTHER_COPIES:
             copies = timeline.copies
             lengths = np.maximum(copies.end - copies.start, 1e-300)[rows.index]
@@ -67,6 +69,19 @@ def _waited(ledger: Ledger, start: float, end: float) -> Path:
         for part, own in found.items():
             path[part] = path.get(part, 0.0) + own
     return path
+
+
+def _launches(timeline: Timeline, tasks: Ints) -> Floats:
+    """What each task's call takes from the host thread. A recorded memset has no class."""
+    none = (0.0,) * len(timeline.nodes)
+    by_class = np.array([*(each.launch or none for each in timeline.classes), none])
+    return np.asarray(by_class[timeline.steps.task_class[tasks], task_nodes(timeline, tasks)])
+
+
+def _share_in_launch(timeline: Timeline, tasks: Ints) -> Floats:
+    """A library's call launches many kernels, so the GPU works while the host is still in it."""
+    seconds = np.maximum(kernel_seconds(timeline, tasks), 1e-300)
+    return np.minimum(_launches(timeline, tasks), seconds) / seconds
 
 
 def _by_basis(timeline: Timeline, tasks: Ints, seconds: Floats) -> Path:
@@ -87,11 +102,9 @@ def _of_host(timeline: Timeline, chosen: Ints, parameters: RuntimeParameters) ->
     steps, overhead = timeline.steps, 0.0
     if parameters.single_host_thread and timeline.rank_count == 1:
         tasks = timeline.tasks
-        nodes = task_nodes(timeline, tasks)
-        launches = np.array([each.launch or (0.0,) * len(each.basis) for each in timeline.classes])
         overhead = (
-            (launches[steps.task_class[tasks], nodes].sum() if len(tasks) else 0.0)
-            + parameters.launch_overhead * gpu_nodes(timeline)[nodes].sum()
+            _launches(timeline, tasks).sum()
+            + parameters.launch_overhead * gpu_nodes(timeline)[task_nodes(timeline, tasks)].sum()
             + (parameters.submit_overhead + parameters.push_overhead) * len(tasks)
             + parameters.copy_overhead * len(timeline.copies.end)
         )

@@ -91,7 +91,7 @@ class Measurements(msgspec.Struct):
     """What `hetsim record` stores beside the events."""
 
     unprofiled_step_s: _Seconds = 0.0
-    rounds_s: list[_Seconds] = []
+    loading_s: _Seconds = 0.0
     peak_memory: int = 0
     steady_memory: int = 0
     cpus: int = 0

@@ -404,13 +404,13 @@ def _column(items: list[Any], attribute: str, dtype: Any) -> NDArray[Any]:
 
 
 def _measured(stored: Measurements) -> Measured:
-    step, rounds = stored.unprofiled_step_s, stored.rounds_s
+    workers = max((loader.workers for loader in stored.loaders), default=0)
     return Measured(
-        unprofiled_step=step,
-        step_deviation=float(np.std(rounds)) / step if rounds and step else 0.0,
+        unprofiled_step=stored.unprofiled_step_s,
+        loading=0.0 if workers else stored.loading_s,
         peak_memory=stored.peak_memory,
         steady_memory=stored.steady_memory,
-        loader_workers=max((loader.workers for loader in stored.loaders), default=0),
+        loader_workers=workers,
         cpus=stored.cpus,
     )
 

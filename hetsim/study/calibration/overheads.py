@@ -4,6 +4,7 @@ import math
 import platform as python
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from statistics import median
 from time import perf_counter
@@ -12,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from hetsim.analysis.columns import gpu_nodes, step_nodes
-from hetsim.core.models import ModelSet
+from hetsim.core.models import Measurement, ModelSet
 from hetsim.core.parameters import HETSIM_RULES, RuntimeChoice
-from hetsim.core.platform import Platform, Use
+from hetsim.core.platform import Platform, Unsteadiness, Use
 from hetsim.core.program import Datum, Kernel
+from hetsim.core.ranges import Range
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.hardware import micro
@@ -24,14 +26,17 @@ from hetsim.hardware.codelet import Array, Call, Prepare, Workload
 from hetsim.hardware.contention import uncontended_workers
 from hetsim.hardware.probe import Processors
 from hetsim.hardware.real.bench import Bench
+from hetsim.hardware.real.machine import RealMachine
 from hetsim.hardware.real.rig import rig_for
-from hetsim.hardware.timing import FULL, QUICK, typical
+from hetsim.hardware.timing import QUICK, typical
+from hetsim.planning.plan import Plan
+from hetsim.planning.planner import make_plan
 from hetsim.runtime import worker
 from hetsim.simulation.machine import FULLY_COLD
 from hetsim.study.simulate import run_on, simulate
 
 # Where each fit starts. A parameter is here only if some micro-graph's time hangs on it.
-_SHARED = {"push_overhead": 3e-6}
+_SHARED = {"push_overhead": 2e-6, "placement_overhead": 4e-6, "operand_overhead": 0.2e-6}
 _GPU = {
     "launch_overhead": 18e-6,
     "copy_overhead": 20e-6,
@@ -41,17 +46,21 @@ _GPU = {
 }
 _CPU = {"handover_overhead": 10e-6}
 _BOTH = {"crowded_slowdown": 0.15}
-# These always come with a push, and are too short for a run's time to tell them from it. Their
-# ratios to it are those of the event loop's turns, timed one by one with the compiled engine; that
-# of an operand is what fits gave on two hosts.
-_PER_PUSH = {"submit_overhead": 0.5, "placement_overhead": 1.0, "operand_overhead": 0.25}
+# A submission always comes with a push, so no run's time can tell the two apart. This ratio is that
+# of the event loop's turns, timed one by one with the compiled engine.
+_SUBMISSIONS_PER_PUSH = 0.5
+_OWN_CACHES = 64 * 2**20  # bytes; more than a core keeps in its caches and its table of pages
 # The fit counts these within the others, or finds them anew, so a stated value is dropped.
 _WITHIN_THE_FIT = {"poll_overhead", "retire_overhead", *_BOTH}
-_REVISION = 3  # raised when the real machine or the model of its overheads changes
+_REVISION = 4  # raised when the real machine or the model of its overheads changes
 _PULL = 0.02  # doubling an overhead counts as much as missing one run by this share
 _OUTLYING = 0.1  # a run that is missed by more was probably disturbed, and counts for less
 _LEAST = 0.05  # of the start; with none at all, a thread would no longer give up its turn
+_TIMES = ("mean", "alone", "launch")  # of a measurement
 _TOO_SLOW = 10.0  # seconds: what schedulers are told that a GPU's task takes on a CPU
+
+
+_LoggedCall = tuple[str, float, float]  # its codelet, the pause before it and its time
 
 
 def this_build() -> str:
@@ -67,6 +76,7 @@ class Observation:
     makespan: float  # of the typical real run
     # For each run, every call to the GPU: its modelled time, the pause before it and its real time.
     calls: Sequence[Sequence[tuple[float, float, float]]] = ()
+    repeats: Sequence[float] = ()  # the makespans of all the real runs
     wake_ups: Sequence[float] = ()  # of every CPU task: from having its operands until it started
 
 
@@ -87,21 +97,30 @@ def with_overheads(
         found |= fit(on_gpu, _SHARED | _GPU, found)
         found |= fit(on_both, _CPU | _BOTH, found)
     else:
-        on_cpus = observe(bare, processors, micro.ON_CPUS, rounds)
-        found = {"cpu_latency": cpu_latency(on_cpus)}
-        found |= fit(on_cpus, _SHARED | _CPU, found)
+        observations = observe(bare, processors, micro.ON_CPUS, rounds)
+        found = {"cpu_latency": cpu_latency(observations)}
+        found |= fit(observations, _SHARED | _CPU, found)
     measured = {name: float(f"{value:.3g}") for name, value in _with_derived(found).items()}
     kept = {k: v for k, v in platform.runtime.values.items() if k not in _WITHIN_THE_FIT}
     values = {**rules, **kept, **measured}
     runtime = replace(platform.runtime, values=values)
-    return replace(platform, runtime=runtime, overheads_build=this_build())
+    swings = unsteadiness(observations)
+    return replace(platform, runtime=runtime, overheads_build=this_build(), unsteadiness=swings)
+
+
+def unsteadiness(observations: Sequence[Observation]) -> Unsteadiness:
+    """On a shared host, a core is far slower whenever a stranger runs on its other half.
+
+    A calibration meets one mix of the two speeds, and a later run may meet any other.
+    """
+    seen = Range.of([run / each.makespan for each in observations for run in each.repeats], 1.0)
+    return Unsteadiness(float(f"{seen.low:.3g}"), float(f"{seen.high:.3g}"))
 
 
 def _models(platform: Platform, processors: Processors, micros: Sequence[micro.Micro]) -> ModelSet:
     """Times the micro-graphs' codelets like any other, so overheads are what models leave out."""
     affinities = processors.affinities(platform.cpu_workers)
-    effort = FULL if platform.gpus else QUICK  # an error in a launch would go into the overheads
-    calibrator = Calibrator(processors.kind, affinities, platform.gpus, effort)
+    calibrator = Calibrator(processors.kind, affinities, platform.gpus, QUICK)
     models = ModelSet()
     for shape in (each.shape for each in micros):
         small = replace(shape, outputs=1, inputs=max(shape.reads, 1), uploads=0)
@@ -119,12 +138,21 @@ def observe(
     platform: Platform, processors: Processors, micros: Sequence[micro.Micro], rounds: int
 ) -> list[Observation]:
     """Runs the graphs in rounds, so that a slow spell of the machine touches each a little."""
-    platform = replace(platform, models=_models(platform, processors, micros))
-    scenarios = [_scenario(each, platform) for each in micros]
+    before = _models(platform, processors, micros)
+    scenarios = [_scenario(each, replace(platform, models=before)) for each in micros]
     makespans: list[list[float]] = [[] for _ in micros]
-    calls: list[list[list[tuple[float, float, float]]]] = [[] for _ in micros]
+    calls: list[list[list[_LoggedCall]]] = [[] for _ in micros]
     wake_ups: list[list[float]] = [[] for _ in micros]
     log = _CallLog()
+    ballast = np.ones(_OWN_CACHES, np.uint8)
+
+    def cold_machine(bench: Bench, plan: Plan) -> RealMachine:
+        """A real workload's data, or its many tasks, push its plan out of the host's caches."""
+        machine = bench.machine(plan)
+        with rig.looping():
+            ballast.max()
+        return machine
+
     with rig_for(platform, processors) as rig:
         benches = [Bench(rig, log.watching(micro.workload_of(each.shape))) for each in micros]
         for _ in range(1 + rounds):
@@ -132,16 +160,35 @@ def observe(
                 # Threads take turns where an overhead is due, so the real run needs some too.
                 turning = _with_values(scenario, _SHARED | _GPU | _CPU)
                 try:
-                    timeline = run_on(bench.machine, turning, scenario.schedulers[0])
+                    timeline = run_on(partial(cold_machine, bench), turning, scenario.schedulers[0])
                 finally:
                     bench.release()
                 makespans[number].append(timeline.makespan)
-                calls[number].append(log.take(timeline))
+                calls[number].append(log.take())
                 wake_ups[number] += _wake_ups(timeline)
-    return [
-        Observation(scenario, typical(times[1:]), runs[1:], waits)
-        for scenario, times, runs, waits in zip(scenarios, makespans, calls, wake_ups, strict=True)
-    ]
+    # An error in a launch would go into the overheads, and a host's speed changes within seconds.
+    models = _averaged(before, _models(platform, processors, micros)) if platform.gpus else before
+    observations = []
+    for each, times, runs, waits in zip(micros, makespans, calls, wake_ups, strict=True):
+        scenario = _scenario(each, replace(platform, models=models))
+        costs = make_plan(scenario, fastest_implementations=False).costs
+        launch = {c.kernel.codelet: on_gpu.launch for c in costs if (on_gpu := c.estimates[-1])}
+        modelled = [[(launch[name], pause, real) for name, pause, real in run] for run in runs[1:]]
+        observations.append(Observation(scenario, typical(times[1:]), modelled, times[1:], waits))
+    return observations
+
+
+def _averaged(first: ModelSet, second: ModelSet) -> ModelSet:
+    """Both have the same rows."""
+
+    def mean(a: Measurement, b: Measurement) -> Measurement:
+        times = {key: (getattr(a, key) + getattr(b, key)) / 2 for key in _TIMES}
+        return replace(a, **times)
+
+    return ModelSet(
+        replace(one, history=tuple(map(mean, one.history, other.history)))
+        for one, other in zip(first, second, strict=True)
+    )
 
 
 def _wake_ups(timeline: Timeline) -> list[float]:
@@ -193,14 +240,13 @@ class _CallLog:
 
         return prepare_timed
 
-    def take(self, timeline: Timeline) -> list[tuple[float, float, float]]:
-        """The calls of the run that has just ended, as in an Observation."""
-        modelled = {each.codelet: each.launch[-1] for each in timeline.classes if each.launch}
+    def take(self) -> list[_LoggedCall]:
+        """The calls of the run that has just ended."""
         ends: dict[str, float] = {}
         calls = []
         for name, start, end in self._calls:
             pause = min(start - ends.get(name, -math.inf), FULLY_COLD)
-            calls.append((modelled[name], pause, end - start))
+            calls.append((name, pause, end - start))
             ends[name] = end
         self._calls.clear()
         return calls
@@ -216,8 +262,7 @@ def cold_launch(observations: Sequence[Observation]) -> float:
 
 
 def _with_derived(values: Mapping[str, float]) -> dict[str, float]:
-    derived = {name: ratio * values["push_overhead"] for name, ratio in _PER_PUSH.items()}
-    return {**values, **derived}
+    return {**values, "submit_overhead": _SUBMISSIONS_PER_PUSH * values["push_overhead"]}
 
 
 def _with_values(scenario: Scenario, values: Mapping[str, float]) -> Scenario:
