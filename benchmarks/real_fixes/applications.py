@@ -1,4 +1,4 @@
-"""Three applications for a blind trial, each of which can be run with changes that hetsim names.
+"""Applications for blind trials, each of which can be run with changes that hetsim names.
 
 usage: python applications.py NAME [CHANGE...]
 
@@ -7,16 +7,25 @@ Each application returns its model, its batches, and its loss as a function of t
 """
 
 import itertools
+import re
 import statistics
 import sys
 import time
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 
 def batch_size(usual, changes):
     return usual * (2 if "batch:2" in changes else 1)
+
+
+def loaded(dataset, size, changes):
+    settings = [each.removeprefix("loader:") for each in changes if each.startswith("loader:")]
+    workers = sum(int(each) for each in settings if each.isdigit())
+    options = {"num_workers": workers, "pin_memory": "pin_memory" in settings}
+    return iter(torch.utils.data.DataLoader(dataset, batch_size(size, changes), **options))
 
 
 def speech(changes):
@@ -99,12 +108,70 @@ def recommender(changes):
             counts = functional.pad(counts, (0, padding)) if padding else counts
             return self.top(torch.cat([self.items(items).flatten(1), counts], 1))
 
-    workers = [int(each[7:]) for each in changes if each[7:].isdigit() and "loader" in each]
-    pins = "loader:pin_memory" in changes
-    rows = torch.utils.data.DataLoader(
-        _Clicks(), batch_size(2048, changes), num_workers=sum(workers), pin_memory=pins
+    rows = loaded(_Clicks(), 2048, changes)
+    return Ranker(), rows, lambda forward, *batch: forward(*batch).square().mean()
+
+
+def translator(changes):
+    """Training PyTorch's own Transformer on short sentences."""
+
+    class Translator(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            words = 24_064 if "aligned" in changes else 24_003
+            self.embedding, self.head = torch.nn.Embedding(words, 512), torch.nn.Linear(512, words)
+            self.core = torch.nn.Transformer(512, 8, 3, 3, 2048, batch_first=True)
+            self.register_buffer("mask", self.core.generate_square_subsequent_mask(48))
+
+        def forward(self, source, target):
+            sentences = self.embedding(source), self.embedding(target)
+            return self.head(self.core(*sentences, tgt_mask=self.mask, tgt_is_causal=True))
+
+    def loss_of(forward, source, target):
+        scores = forward(source, target).flatten(0, 1)
+        return functional.cross_entropy(scores, target.flatten(), label_smoothing=0.1)
+
+    batch = torch.randint(24_000, (2, batch_size(96, changes), 48)).cuda().unbind()
+    return Translator(), itertools.repeat(batch), loss_of
+
+
+def classifier(changes):
+    """Training a shallow ConvNeXt from timm."""
+    import timm
+
+    layout = torch.channels_last if "channels_last" in changes else torch.contiguous_format
+    size = batch_size(96, changes)
+    images = torch.rand(size, 3, 224, 224).cuda().to(memory_format=layout)
+    return (
+        timm.create_model("convnext_tiny", depths=(2, 2, 3, 1)).to(memory_format=layout),
+        itertools.repeat((images, torch.randint(1000, (size,)).cuda())),
+        lambda forward, images, labels: functional.cross_entropy(forward(images), labels),
     )
-    return Ranker(), iter(rows), lambda forward, *batch: forward(*batch).square().mean()
+
+
+class _Utterances(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**8
+
+    def __getitem__(self, index):
+        sound = np.random.default_rng(index).standard_normal(16_000)
+        frames = np.lib.stride_tricks.sliding_window_view(sound, 400)[::160] * np.hanning(400)
+        spectrum = np.log1p(abs(np.fft.rfft(frames))[:, :96])
+        return spectrum[None].astype(np.float32), index % 36
+
+
+def listener(changes):
+    """Spotting keywords with a ResNet, in spectrograms that NumPy computes."""
+    from torchvision.models import resnet18
+
+    model = resnet18(num_classes=36)
+    model.conv1 = torch.nn.Conv2d(1, 64, 5, 1, 2, bias=False)
+    layout = torch.channels_last if "channels_last" in changes else torch.contiguous_format
+    return (
+        model.to(memory_format=layout),
+        loaded(_Utterances(), 128, changes),
+        lambda forward, spectra, words: functional.cross_entropy(forward(spectra), words),
+    )
 
 
 def as_graph(train, example):
@@ -166,7 +233,7 @@ def main(name, *changes):
     torch.cuda.empty_cache()  # The other programs of the trial share this GPU.
     print("ready", flush=True)
     sys.stdin.readline()  # They may still be compiling.
-    has_workers = any(each.startswith("loader") for each in changes)
+    has_workers = any(re.fullmatch(r"loader:\d+", each) for each in changes)
     step = timed(48 if has_workers else 4)  # uses up what workers made
     steps = 32 if has_workers else max(round(0.3 / step), 4)
     rounds = [timed(steps) for _ in range(5)]

@@ -2,6 +2,9 @@
 
 usage: python benchmarks/real_fixes/blind_applications.py FOLDER NAME...
 
+`translator`, `classifier` and `listener` were written after the model was last changed. The first
+trial of `speech`, `denoiser` and `recommender` changed it, so they are no longer blind.
+
 The changes are the first four that hetsim lists of those that the applications can make, and a
 larger batch. Each is printed with its place in that list. FOLDER keeps the recordings, the
 predictions, and a profile of each changed program that was missed by much.

@@ -1,5 +1,6 @@
 """Images are laid out as tensor cores want them, so convolutions need no change of layout."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from hetsim.changes.change import Advice, Change, Offer, Rewrite, Situation, rewriting
-from hetsim.changes.operators import steps_with, with_operations
-from hetsim.core.operations import Family, Operation
+from hetsim.changes.operators import operator_calls, steps_with, with_copies, with_operations
+from hetsim.core.operations import Family, Operation, flat_operation
 from hetsim.core.replay import RecordedProgram
 from hetsim.core.scenario import Scenario
 from hetsim.core.step_kinds import Kind
@@ -19,7 +20,7 @@ _FORM = "channels-last"
 _OVER_IMAGES = (Family.CONVOLUTION, Family.BATCH_NORM, Family.POOLING, Family.RESAMPLING)
 # cuDNN's kernels, and MIOpen's. Others transpose matrices under much the same name.
 _CHANGES_LAYOUT = re.compile(r"nchwToNhwc|nhwcToNchw|^batched_transpose_\d", re.IGNORECASE)
-_ASSUMES = "The model calls no .view() on its images, and every operator keeps their layout."
+_ASSUMES = "The model calls no .view() on its images, and does not shuffle their pixels."
 ADVICE = {
     "PyTorch": Advice(
         "convert the model once, and each batch of images.",
@@ -32,7 +33,11 @@ ADVICE = {
 
 
 def _is_changed(operation: Operation) -> bool:
-    return operation.family in _OVER_IMAGES and _FORM not in operation.form
+    return operation.family in _OVER_IMAGES and not _keeps_layout(operation)
+
+
+def _keeps_layout(operation: Operation) -> bool:
+    return _FORM in operation.form or operation.needs_channels_first
 
 
 def _convolutions(program: RecordedProgram) -> Mask:
@@ -43,14 +48,26 @@ def _layout_kernels(program: RecordedProgram) -> Mask:
     kernels = program.of_kind(Kind.KERNEL)
     used = np.unique(program.steps["name"][kernels]).tolist()
     names = [name for name in used if _CHANGES_LAYOUT.search(program.names[name])]
-    return (
-        kernels
-        & np.isin(program.steps["name"], names)
-        & ~steps_with(program, lambda op: _FORM in op.form)
-    )
+    return kernels & np.isin(program.steps["name"], names) & ~steps_with(program, _keeps_layout)
 
 
-def with_channels_last(program: RecordedProgram, _: bool, scenario: Scenario) -> RecordedProgram:
+def _in_eager_mode(program: RecordedProgram, _: bool, scenario: Scenario) -> RecordedProgram:
+    """An operator that needs its channels first has its input turned back, and its result again."""
+    if not has_convolutions(program):
+        return program
+    program = with_channels_last(program, scenario)
+    mains, _calls, operations = operator_calls(program)
+    turned = [
+        (call, flat_operation("aten::copy_", Family.CAST, math.prod(op.extents), "float32", 2))
+        for call, op in enumerate(operations)
+        if op and op.needs_channels_first and op.family is not Family.CONVOLUTION
+    ] * 2
+    copies, before = [copy for _, copy in turned], mains[[call for call, _ in turned]]
+    slowness = program.assumptions.layout_copy
+    return with_copies(program, scenario, "layout_copy", copies, before, slowness)
+
+
+def with_channels_last(program: RecordedProgram, scenario: Scenario) -> RecordedProgram:
     """A convolution that changed its tensors' layout loses those kernels, and keeps the others."""
     steps, layout = program.steps, _layout_kernels(program)
     is_kept = np.isin(steps["operator"], steps["operator"][layout])
@@ -67,7 +84,7 @@ def has_convolutions(program: RecordedProgram) -> bool:
 
 
 def _why_idle(program: RecordedProgram, _: bool) -> str:
-    return "" if has_convolutions(program) else "no convolution has its channels first"
+    return "" if has_convolutions(program) else "no convolution of images has its channels first"
 
 
 def _offers(situation: Situation) -> Iterator[Offer]:
@@ -80,5 +97,5 @@ CHANNELS_LAST = Change(
     effort=35,
     helps=("gpu",),
     for_profile=_offers,
-    rewrite=Rewrite(with_channels_last, stage=10, why_idle=_why_idle),
+    rewrite=Rewrite(_in_eager_mode, stage=10, why_idle=_why_idle, rests_on=("layout_copy",)),
 )

@@ -31,6 +31,8 @@ _FUSIBLE = (
 )
 # A tensor this many times as small as its neighbours, such as a row's mean, stays in registers.
 _NEGLIGIBLE = 32
+# Inductor's limits: the share of grouped convolutions in inference, and a small filter's channels.
+_MOST_GROUPED, _FEW_CHANNELS = 1 / 3, 64
 _ASSUMES = "The model compiles with no break in its graph, and its shapes do not change."
 ADVICE = {
     "PyTorch": Advice(
@@ -103,11 +105,26 @@ def _runs(program: RecordedProgram) -> Iterator[dict[int, Operation]]:
     yield from runs.values()
 
 
+def _puts_channels_last(program: RecordedProgram) -> bool:
+    """Inductor's choice, in `decide_layout_opt`, which goes by the convolutions' filters."""
+    convolutions = [
+        each for each in operator_calls(program)[2] if each and each.family is Family.CONVOLUTION
+    ]
+    grouped = [each for each in convolutions if each.groups > 1 and "depthwise" not in each.form]
+    if not any(each.is_backward for each in convolutions):
+        flops = sum(each.flops for each in convolutions)
+        return sum(each.flops for each in grouped) <= _MOST_GROUPED * flops
+    filters = [(op.extents[2], op.extents[3] / op.groups, op.extents[4]) for op in convolutions]
+    narrows = any(2 * count <= channels and taps > 1 for count, channels, taps in filters)
+    are_small = all(max(count, channels) <= _FEW_CHANNELS for count, channels, _ in filters)
+    return not (grouped or narrows or are_small)
+
+
 def _compiled(program: RecordedProgram, _: bool, scenario: Scenario) -> RecordedProgram:
-    """The compiler also lays images out with their channels last, and pads matrices."""
+    """The compiler also pads matrices, and may lay images out with their channels last."""
     eager = _dispatch(program)[_in_model(program)].sum()
-    if has_convolutions(program):
-        program = with_channels_last(program, True, scenario)
+    if has_convolutions(program) and _puts_channels_last(program):
+        program = with_channels_last(program, scenario)
     program = with_aligned(program, True, scenario)
     mains, call, _operations = operator_calls(program)
     model, steps, assumed = operator_model(scenario), program.steps, program.assumptions

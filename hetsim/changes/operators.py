@@ -18,6 +18,7 @@ from hetsim.core.step_kinds import Kind
 from hetsim.core.timeline import Ints
 from hetsim.core.trace import Mask, looked_up
 from hetsim.formats.native.models_file import read_models
+from hetsim.traces.editing import inserted
 from hetsim.traces.operators import calls_of_operators
 
 # What a range may be widened by.
@@ -98,3 +99,31 @@ def usual_dispatch(program: RecordedProgram) -> float:
     steps = program.steps
     seconds = steps["host_time"][program.of_kind(Kind.KERNEL) & (steps["launch_time"] > 0)]
     return float(np.median(seconds)) if len(seconds) else program.launch_cost
+
+
+def with_copies(
+    program: RecordedProgram,
+    scenario: Scenario,
+    kernel: str,
+    copies: Sequence[Operation],
+    before: Ints,
+    slowness: float = 1.0,
+) -> RecordedProgram:
+    """Each is one more kernel, which the host has to launch just before its step in `before`."""
+    model = operator_model(scenario)
+    program, numbers = numbered(program, copies)
+    program, name = with_name(program, kernel)
+    added = program.steps[before]
+    gaps = program.steps["delay"][program.of_kind(Kind.KERNEL)]
+    added["kind"], added["name"], added["operation"] = Kind.KERNEL, name, numbers
+    added["duration"] = [slowness * model.seconds(copy) for copy in copies]
+    added["delay"] = np.quantile(gaps, 0.25) if len(gaps) else 0.0
+    # Each stands for a call of its own, apart from the operator that it is made for.
+    assert scenario.replay is not None
+    first = max(len(scenario.replay.trace.spans), program.steps["operator"].max() + 1)
+    added["operator"] = first + np.arange(len(added))
+    dispatch = program.assumptions.cast_dispatch * usual_dispatch(program)
+    added["host_time"] = np.where(added["in_graph"], 0, dispatch)
+    added["launch_time"] = np.minimum(added["launch_time"], added["host_time"])
+    added["own_work"] = added["size"] = 0
+    return inserted(program, added, before)

@@ -11,22 +11,16 @@ from hetsim.changes.change import Advice, Change, Offer, Rewrite, Situation, rew
 from hetsim.changes.operators import (
     UNKNOWN,
     UNMODELLED,
-    numbered,
     operator_calls,
-    operator_model,
     steps_with,
-    usual_dispatch,
+    with_copies,
     with_each_changed,
-    with_name,
     with_operations,
 )
 from hetsim.core.operations import MATRIX_FAMILIES, Family, Operation, Phase, flat_operation
 from hetsim.core.replay import RecordedProgram
 from hetsim.core.scenario import Scenario
-from hetsim.core.step_kinds import Kind
-from hetsim.core.timeline import Ints
 from hetsim.formats.document.fields import Scalar, parse_choice
-from hetsim.traces.editing import inserted
 from hetsim.traces.operators import in_unknown_operators, in_unmodelled_operators
 
 _DTYPES = {"tf32": "tfloat32", "bfloat16": "bfloat16", "float16": "float16"}
@@ -164,29 +158,8 @@ def _in_precision(program: RecordedProgram, precision: str, scenario: Scenario) 
             # Nothing is known of how such an operator's time follows its dtype.
             operations[number] = operation if operation.family is Family.OTHER else changed
     program = with_operations(program, scenario, operations, call)
-    return _with_casts(program, scenario, autocast.casts, mains)
-
-
-def _with_casts(
-    program: RecordedProgram, scenario: Scenario, casts: list[_Cast], mains: Ints
-) -> RecordedProgram:
-    """Each is one more kernel, which the host has to launch."""
-    model, before = operator_model(scenario), mains[[cast.call for cast in casts]]
-    program, numbers = numbered(program, [cast.operation for cast in casts])
-    program, name = with_name(program, "autocast_copy")
-    added = program.steps[before]
-    gaps = program.steps["delay"][program.of_kind(Kind.KERNEL)]
-    added["kind"], added["name"], added["operation"] = Kind.KERNEL, name, numbers
-    added["duration"] = [model.seconds(cast.operation) for cast in casts]
-    added["delay"] = np.quantile(gaps, 0.25) if len(gaps) else 0.0
-    # Each stands for a call of its own, apart from the operator that it is made for.
-    assert scenario.replay is not None
-    added["operator"] = len(scenario.replay.trace.spans) + np.arange(len(added))
-    dispatch = program.assumptions.cast_dispatch * usual_dispatch(program)
-    added["host_time"] = np.where(added["in_graph"], 0, dispatch)
-    added["launch_time"] = np.minimum(added["launch_time"], added["host_time"])
-    added["own_work"] = added["size"] = 0
-    return inserted(program, added, before)
+    casts, before = [c.operation for c in autocast.casts], mains[[c.call for c in autocast.casts]]
+    return with_copies(program, scenario, "autocast_copy", casts, before)
 
 
 def _why_idle(program: RecordedProgram, precision: str) -> str:

@@ -266,6 +266,13 @@ class Assumptions(Spreads):
         _APPLICATIONS,
         0.3,
     )
+    layout_copy: float = _assumed(
+        2.3,
+        "factor",
+        "a copy that changes an image's layout, over a plain one in float32",
+        "fitted on five kinds of layer on an H200, with what mixed layouts cost their neighbours",
+        0.25,
+    )
     compiled_launch: float = _assumed(
         4, "factor", "launches that compiled code takes for a kernel", _APPLICATIONS, 0.25
     )

@@ -55,6 +55,7 @@ class Operation:
     is_backward: bool = False
     passes: int = 1  # a convolution's backward pass may compute two gradients
     groups: int = 1
+    needs_channels_first: bool = False  # PyTorch has no kernel for it with the channels last
     alignment: int = ALIGNED  # elements, which divide the length of every matrix's rows
     tensors: float = 0.0  # of a streaming operator: its traffic, counted in its largest tensor
     batch_axis: int | None = 0  # the extent that grows with the batch, if any does

@@ -29,6 +29,7 @@ _OVER_IMAGES = (Family.BATCH_NORM, Family.POOLING, Family.RESAMPLING)
 # These see a tensor as one long row, so all their calls are given the same width.
 _FLAT = (Family.POINTWISE, Family.CAST, Family.CONCATENATION, Family.FUSED, Family.OTHER)
 _ONLY_WRITES = re.compile(r"::(fill_|zero_|copy_|normal_|uniform_|bernoulli_)$")
+_CHANNELS_FIRST = re.compile(r"group_norm|re(flec|plica)tion_pad|SpatialSoftMax")
 _WITH_OWN_BACKWARD = (*_OVER_IMAGES, Family.SOFTMAX, Family.LAYER_NORM)
 
 
@@ -121,6 +122,7 @@ def _convolution(name: str, tensors: list[Tensor], scalars: tuple[str, ...]) -> 
         is_backward=is_backward,
         passes=max(gradients, 1) if is_backward else 1,
         groups=groups,
+        needs_channels_first=len(images.shape) == 3,  # Only images and volumes have that layout.
         inputs=tuple(each.elements for each in operands),
         output=output,
     )
@@ -172,12 +174,17 @@ def _streaming(
         size = sum(each.size for each in tensors) + written * largest.size // largest.elements
     elements = output if family is Family.GATHER else max(largest.elements, output)
     width = min(elements, FLAT_WIDTH) if family in _FLAT else width
+    form = _streaming_form(name, family, tensors, scalars, kernel)
+    # An instance norm runs as the batch norm of one image that has the channels of them all.
+    is_instance_norm = family is Family.BATCH_NORM and shape[0] == 1 and not form
+    is_first = is_instance_norm or bool(_CHANNELS_FIRST.search(f"{name} {kernel}"))
     return Operation(
         name=name,
         family=family,
         extents=(elements / width, width),
         dtype=dtype,
-        form=_streaming_form(name, family, tensors, scalars, kernel),
+        form=form,
+        needs_channels_first=is_first and len(shape) > 3,
         is_backward=family in _WITH_OWN_BACKWARD and "backward" in name,
         tensors=size / (elements * ITEM_SIZES.get(dtype, 4)),
         inputs=tuple(

@@ -133,6 +133,21 @@ if __name__ == "__main__":
     assert (facts["loaders"], facts["script"]) == ([loader], "train.py")
 
 
+def test_a_loader_is_timed_with_no_profiler(tmp_path):
+    loop = """
+class Data:
+    def __len__(self): return 40
+    def __getitem__(self, i): return time.sleep(0.03) or x[0]
+o, unchanged = sgd(), torch.utils.data.dataloader._BaseDataLoaderIter.__next__
+for batch in torch.utils.data.DataLoader(Data()): time.sleep(0.03); train(o)
+print(torch.utils.data.dataloader._BaseDataLoaderIter.__next__ is unchanged)
+"""
+    done = record(tmp_path, ON_CPU + MODEL + loop, "--to-end", "--within=40")
+    facts = read(tmp_path / "train.json.gz", done)["hetsim"]
+    assert min(facts["loading_s"], facts["unprofiled_step_s"] - facts["loading_s"]) > 0.025
+    assert "True" in done.stdout
+
+
 def test_ranks_profile_the_same_steps(tmp_path):
     loop = """
 torch.distributed.init_process_group("gloo")

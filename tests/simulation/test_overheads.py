@@ -139,7 +139,7 @@ def test_a_links_directions_share_its_total_unevenly():
 
 
 def test_the_fit_finds_known_overheads_despite_one_disturbed_run():
-    truth = {"push_overhead": 7e-6, "retire_overhead": 20e-6}
+    truth = {"push_overhead": 7e-6, "retire_overhead": 20e-6, "operand_overhead": 2e-6}
     rows = tuple(Measurement(size=256 * n, mean=1e-6) for n in range(1, 14))
     machine = platform(Model(codelet="empty", device="cpu", history=rows))
     observations = []
@@ -160,8 +160,6 @@ def test_the_fit_finds_known_overheads_despite_one_disturbed_run():
                 **HETSIM_RULES,
                 **truth,
                 "submit_overhead": 3.5e-6,
-                "placement_overhead": 7e-6,
-                "operand_overhead": 1.75e-6,
             },
             use=Use(1, 0),
         ).makespan
@@ -181,6 +179,17 @@ def test_measuring_keeps_other_parameters_and_records_the_build():
         after.runtime.values["pipeline_depth"] == 3 and after.runtime.values["single_host_thread"]
     )
     assert 0 < after.runtime.values["push_overhead"] < 1
+    assert after.unsteadiness is not None
+
+
+def test_unsteadiness_is_what_nine_in_ten_runs_stay_within():
+    """Two graphs of unlike lengths each take from 0.8 to 1.2 of their usual time, evenly."""
+    shares = [0.8 + n / 250 for n in range(101)]
+    observations = [
+        overheads.Observation(None, usual, repeats=[usual * share for share in shares])
+        for usual in (1.0, 50.0)
+    ]
+    assert vars(overheads.unsteadiness(observations)) == {"low": 0.82, "high": 1.18}
 
 
 @pytest.mark.parametrize(("with_half", "onset"), [(10, 8), (12, 6), (15, 1), (21, 1)])

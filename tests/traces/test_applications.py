@@ -370,3 +370,88 @@ def test_a_card_given_as_a_platform_is_told_where_it_goes(tmp_path):
         run_of(path, {"platform": "A10G"})
     with warnings.catch_warnings(action="ignore"):
         assert hetsim.run(path, {"platform.gpus.0.kind": "a10g"}).best.step > 2 * step(path) * US
+
+
+def _tight_loader(tmp_path, **stored):
+    """Each batch takes 2,400 in the profile, for 800 calls that are recorded as frames."""
+    program = Application()
+    for _ in range(4):
+        with program.step():
+            with program.span("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+                for _ in range(800):
+                    with program.frame("<built-in function hash>"):
+                        pass
+            program.product(512, 512, 512, 200)
+            program.item()
+    return program.saved(tmp_path, **stored)
+
+
+def test_a_loader_of_many_tiny_calls_is_not_taken_for_the_profilers_cost(tmp_path):
+    scenario = {"assumptions": {"cost_per_frame": 1}}  # At that cost, nothing of it would be left.
+    path = _tight_loader(tmp_path, unprofiled_step_s=0.0015)
+    result = run_of(path, scenario, profiler_overhead="estimate", what_if=True)
+    assert result.best.step / US == near(1500)
+    assert result.summary()["limit"] == {"kind": "input"}
+    assert result.what_ifs[0].id.startswith("loader")
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_measured_loader_decides_what_workers_can_save(tmp_path, workers):
+    program = training(loading=40_000)
+    path = program.saved(tmp_path, unprofiled_step_s=0.0353, loading_s=0.027)
+    workload = {"profiler_overhead": "estimate", "rewrite": {"loader": {"workers": workers}}}
+    assert step(path, **workload) == near(27_000 / workers)
+
+
+def _between_convolutions(tmp_path, name, shape, kernel="kernel", filters=128, axes=(64, 64)):
+    """Each convolution takes 1,000, and 300 more to change its input's layout."""
+    program = Application()
+    operands = [[32, 128, *axes], [filters, 128, *[3] * len(axes)]]
+    for operator in ("aten::convolution", name, "aten::convolution_backward"):
+        if operator == name:
+            program.operator(name, [shape], 500, kernel)
+            continue
+        shapes = operands[:1] * operator.endswith("backward") + operands
+        with program.span(
+            operator, "cpu_op", **{"Input Dims": shapes, "Input type": ["float"] * len(shapes)}
+        ):
+            program.operator("aten::cudnn_convolution", [], 300, "nchwToNhwcKernel<float>")
+            program.operator("aten::cudnn_convolution", [], 1000, "implicit_gemm")
+    return program.saved(tmp_path)
+
+
+def _kernels_after(path, change):
+    timeline = run_of(path, rewrite={change: True}).best.timeline
+    return [timeline.codelet(task) for task in timeline.tasks]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "kernel", "copies"),
+    [
+        ("aten::native_group_norm", [32, 128, 64, 64], "kernel", 2),
+        ("aten::reflection_pad2d", [32, 128, 64, 64], "kernel", 2),
+        ("aten::cudnn_batch_norm", [1, 32 * 128, 64, 64], "kernel", 2),  # an instance norm
+        ("aten::_softmax", [32, 128, 64, 64], "cunn_SpatialSoftMaxForward", 2),
+        ("aten::_softmax", [32, 128, 64, 64], "softmax_warp_forward", 0),
+        ("aten::cudnn_batch_norm", [32, 128, 64, 64], "kernel", 0),
+    ],
+)
+def test_an_operator_that_needs_its_channels_first_has_them_turned(
+    tmp_path, name, shape, kernel, copies
+):
+    """As on an H200, where such a layer makes two copies in each pass."""
+    kernels = _kernels_after(_between_convolutions(tmp_path, name, shape, kernel), "channels_last")
+    assert kernels.count("layout_copy") == copies
+    assert not any("nchwToNhwc" in each for each in kernels)
+
+
+def test_a_convolution_of_sequences_has_no_other_layout(tmp_path):
+    path = _between_convolutions(tmp_path, "aten::relu", [32, 128, 4096], axes=(4096,))
+    said = warnings_of(path, rewrite={"channels_last": True})
+    assert "no convolution of images has its channels first" in said
+
+
+@pytest.mark.parametrize(("filters", "left"), [(128, 0), (64, 2)])
+def test_the_compiler_keeps_the_layout_of_a_model_that_narrows(tmp_path, filters, left):
+    path = _between_convolutions(tmp_path, "aten::relu", [32, 128, 64, 64], filters=filters)
+    assert sum("nchwToNhwc" in each for each in _kernels_after(path, "compile")) == left
