@@ -120,8 +120,8 @@ def calibrate(
         timed = [model for model in platform.models if model.codelet.startswith(PREFIX)]
         print(f"PyTorch's operators: {sum(len(model.history) for model in timed):,} measurements")
     _print_links(platform)
-    if seen := platform.unsteadiness:
-        print(f"host: short runs take {seen.low:g} to {seen.high:g} times their usual time")
+    if platform.unsteadiness is not None:
+        print(f"host: the time of a short run deviates by {platform.unsteadiness:.0%}")
     _warn_of_unsteady(rows)
     say(f"platform: {output}")
     from hetsim.report.calibration.page import write_calibration_page

@@ -12,7 +12,7 @@ _FITTED = "fitted on PyTorch programs on H100 and H200 hosts"
 _APPLICATIONS = "fitted on fifteen PyTorch applications on H200 hosts"
 _SEEN = "seen in profiles on three hosts"
 _RUNS = "chosen by judgement, and checked against profiled programs on H100 and H200 hosts"
-_GRAPHS = "fitted to real runs of task graphs, on one quiet and four busy H200 hosts"
+_GRAPHS = "fitted to real runs of task graphs, on one quiet and five busy H200 hosts"
 _NOISY = "fitted to 110 tiled graphs, simulated with the noise of their calibrations"
 _HOSTS = "seen among calibrations of up to eight H100 and H200 hosts"
 _DDP = "the default of PyTorch's DistributedDataParallel"
@@ -46,7 +46,8 @@ class Spreads:
     gpu_drift: float = _spread(0.015, "of a GPU's kernels", _RUNS)
     cpu_drift: float = _spread(0.08, "of kernels on CPUs, towards longer times", _GRAPHS)
     overhead_drift: float = _spread(0.12, "of overheads, likewise, with no `unsteadiness`", _GRAPHS)
-    drift_skew: float = _spread(0.4, "the share of those two towards shorter times", _GRAPHS)
+    drift_skew: float = _spread(0.3, "the share of those two towards shorter times", _GRAPHS)
+    drift_factor: float = _assumed(1.2, "factor", "that drift, over an `unsteadiness`", _GRAPHS)
     overhead_spread: float = _spread(0.04, "of a task graph's overheads, on any host", _GRAPHS)
     link_unsteadiness: float = _spread(0.25, "the share of a host's that copies feel", _GRAPHS)
     host_drift: float = _spread(0.08, "of launches, overheads and host code", _RUNS)
@@ -60,7 +61,7 @@ class Spreads:
     # Between machines of one kind, where a platform is bundled or its figures are published.
     gpu_spread: float = _spread(0.02, "of a GPU's kernels", _HOSTS)
     cpu_spread: float = _spread(0.3, "of kernels on CPUs", _GRAPHS)
-    host_spread: float = _spread(0.25, "of launches, overheads and host code", _HOSTS)
+    host_spread: float = _spread(0.3, "of launches, overheads and host code", _HOSTS)
     link_spread: float = _spread(0.17, "of copies", _HOSTS)
     staging_spread: float = _spread(0.3, "of the staging of pageable memory", _HOSTS)
     collective_spread: float = _spread(0.35, "of collectives", "nccl-tests' logs")

@@ -185,14 +185,6 @@ class Use:
     nodes: int | None = None  # No file gives this. A replay keeps only the nodes that it needs.
 
 
-@dataclass(frozen=True)
-class Unsteadiness:
-    """Nine in ten short runs on a host lie between these multiples of their usual time."""
-
-    low: float = 1.0
-    high: float = 1.0
-
-
 @dataclass(frozen=True, kw_only=True)
 class Platform:
     """One machine, and how many of it there are. `cluster.assembled` lists the devices of all."""
@@ -210,7 +202,8 @@ class Platform:
     models: ModelSet = field(default_factory=ModelSet)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
     overheads_build: str = ""  # the Python and engine that `runtime` was measured with, if any
-    unsteadiness: Unsteadiness | None = None  # as seen while `runtime` was measured
+    # The deviation of the logarithm of a short run's time, while `runtime` was measured.
+    unsteadiness: float | None = None
     price_per_hour: float | None = None  # of one node, in any currency
     nodes: int = 1
     # Unlike machines, whose nodes come after this one's. They share its `runtime` and `network`.

@@ -182,14 +182,15 @@ def test_measuring_keeps_other_parameters_and_records_the_build():
     assert after.unsteadiness is not None
 
 
-def test_unsteadiness_is_what_nine_in_ten_runs_stay_within():
+def test_unsteadiness_comes_from_what_nine_in_ten_runs_stay_within():
     """Two graphs of unlike lengths each take from 0.8 to 1.2 of their usual time, evenly."""
     shares = [0.8 + n / 250 for n in range(101)]
     observations = [
         overheads.Observation(None, usual, repeats=[usual * share for share in shares])
         for usual in (1.0, 50.0)
     ]
-    assert vars(overheads.unsteadiness(observations)) == {"low": 0.82, "high": 1.18}
+    # The 5th and the 95th percentile are 0.82 and 1.18, which a normal has 3.29 deviations apart.
+    assert overheads.unsteadiness(observations) == 0.111
 
 
 @pytest.mark.parametrize(("with_half", "onset"), [(10, 8), (12, 6), (15, 1), (21, 1)])

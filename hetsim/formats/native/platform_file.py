@@ -10,7 +10,7 @@ from hetsim.core.gpu_table import card_of_kind
 from hetsim.core.models import ModelSet
 from hetsim.core.network import build_network
 from hetsim.core.parameters import RuntimeChoice
-from hetsim.core.platform import Gpu, Host, Platform, Unsteadiness
+from hetsim.core.platform import Gpu, Host, Platform
 from hetsim.formats.bundled import find
 from hetsim.formats.document import fields
 from hetsim.formats.document.fields import (
@@ -18,14 +18,12 @@ from hetsim.formats.document.fields import (
     Count,
     Name,
     Number,
-    Positive,
     Switch,
     Text,
 )
 from hetsim.formats.document.layout import write_document
 from hetsim.formats.document.node import FORMAT, Node, check_format, read_document
 from hetsim.formats.document.validation import (
-    Entry,
     FileEntry,
     parse,
     parse_all,
@@ -65,14 +63,6 @@ from hetsim.formats.native.platform_extension import extended, inheriting
 from hetsim.formats.native.runtime_entry import RuntimeEntry, read_runtime, runtime_entry
 
 _OF_THE_CLUSTER = ("nodes", "network")
-_MOST_UNSTEADY = 1000
-
-
-class UnsteadinessEntry(Entry, kw_only=True):
-    """Nine in ten short runs on this host lie between these multiples of their usual time."""
-
-    low: Positive
-    high: Positive
 
 
 class MachineEntry(FileEntry, kw_only=True):
@@ -90,7 +80,7 @@ class MachineEntry(FileEntry, kw_only=True):
     price_per_hour: Number | None = None
     runtime: RuntimeEntry = None
     overheads_build: Text | None = None
-    unsteadiness: UnsteadinessEntry | None = None
+    unsteadiness: Number | None = None
     models: str | list[ModelEntry] | None = None
 
 
@@ -195,6 +185,9 @@ def _machine(document: Node) -> Platform:
     links = read_links(document["links"], ends, "memory or switch")
     resources = parse_each(document["resources"], fields.BANDWIDTH)
     values = scalars(document, MachineEntry)
+    if values.get("unsteadiness", 0) > 1:
+        problem = f"`unsteadiness` is a share, so it cannot be {values['unsteadiness']:g}"
+        raise document["unsteadiness"].error(problem, "Give a number up to 1, such as 0.15.")
     values.setdefault("name", Path(document.file).stem)
     platform = Platform(
         **values,
@@ -207,7 +200,6 @@ def _machine(document: Node) -> Platform:
         models=models,
         collectives=read_collectives(document["collectives"]),
         runtime=read_runtime(document["runtime"]),
-        unsteadiness=_unsteadiness(document["unsteadiness"]),
         place=document.place,
     )
     if not links and not platform.routes:  # each GPU then has the link of its kind
@@ -216,19 +208,6 @@ def _machine(document: Node) -> Platform:
         platform = replace(platform, links=links)
     build_network(platform)  # refuses an unreachable memory
     return migrated_platform(platform)
-
-
-def _unsteadiness(node: Node) -> Unsteadiness | None:
-    if node.value is None:
-        return None
-    found = Unsteadiness(**scalars(node, UnsteadinessEntry))
-    if not 1 / _MOST_UNSTEADY <= found.low <= 1 <= found.high <= _MOST_UNSTEADY:
-        raise node.error(
-            f"{node.title} cannot go from {found.low:g} to {found.high:g}",
-            f"Give multiples of the usual time, within a factor of {_MOST_UNSTEADY} on each side "
-            "of 1, as in `{low: 0.9, high: 1.2}`.",
-        )
-    return found
 
 
 def platform_around(figures: GpuFigures, count: int = 1) -> Platform:
@@ -305,6 +284,5 @@ def _machine_entry(machine: Platform) -> dict[str, Any]:
         "routes": route_entries(machine.routes),
         "collectives": machine.collectives and collectives_entry(machine.collectives),
         "runtime": runtime_entry(machine.runtime),
-        "unsteadiness": machine.unsteadiness and vars(machine.unsteadiness),
     }
     return written(machine, MachineEntry) | {key: value for key, value in sections.items() if value}

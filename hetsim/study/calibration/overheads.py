@@ -15,9 +15,9 @@ import numpy as np
 from hetsim.analysis.columns import gpu_nodes, step_nodes
 from hetsim.core.models import Measurement, ModelSet
 from hetsim.core.parameters import HETSIM_RULES, RuntimeChoice
-from hetsim.core.platform import Platform, Unsteadiness, Use
+from hetsim.core.platform import Platform, Use
 from hetsim.core.program import Datum, Kernel
-from hetsim.core.ranges import Range
+from hetsim.core.ranges import END_OF_RANGE, Range
 from hetsim.core.scenario import Scenario, SchedulerChoice
 from hetsim.core.timeline import Timeline
 from hetsim.hardware import micro
@@ -108,13 +108,14 @@ def with_overheads(
     return replace(platform, runtime=runtime, overheads_build=this_build(), unsteadiness=swings)
 
 
-def unsteadiness(observations: Sequence[Observation]) -> Unsteadiness:
-    """On a shared host, a core is far slower whenever a stranger runs on its other half.
+def unsteadiness(observations: Sequence[Observation]) -> float:
+    """The deviation of the logarithm of a run's time, from percentiles, so stalls count little.
 
-    A calibration meets one mix of the two speeds, and a later run may meet any other.
+    The cores of a shared host switch between a quick speed and a far slower one. A calibration
+    meets one mix of the two, and a later run may meet another.
     """
-    seen = Range.of([run / each.makespan for each in observations for run in each.repeats], 1.0)
-    return Unsteadiness(float(f"{seen.low:.3g}"), float(f"{seen.high:.3g}"))
+    seen = Range.of([run / each.makespan for each in observations for run in each.repeats])
+    return min(round(math.log(seen.high / seen.low) / (2 * END_OF_RANGE), 3), 1.0)
 
 
 def _models(platform: Platform, processors: Processors, micros: Sequence[micro.Micro]) -> ModelSet:

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from hetsim.analysis.columns import kernel_seconds, task_nodes
-from hetsim.core.assumptions import Spreads
-from hetsim.core.platform import Unsteadiness
 from hetsim.core.ranges import END_OF_RANGE, Doubt
 from hetsim.core.scenario import Scenario
 from hetsim.core.timeline import Timeline
 
 CALIBRATE = "hetsim calibrate"
-_LEAST_SWING = 1e-9  # A skew is divided by it.
 _TIMED = ("measured", "recorded", "interpolated", "extrapolated", "scaled", "speed-up")
 _GUESSES = {
     "interpolated": "times between the sizes that were measured",
@@ -31,9 +28,9 @@ def doubts_of_machine(scenario: Scenario, timeline: Timeline) -> Iterator[Doubt]
     def doubt(subject: str, remedy: str, spreads: dict[str, float]) -> Doubt:
         return Doubt(f"{subject} of {platform.name}", subject, remedy, spreads)
 
-    def drift(subject: str, spreads: dict[str, float], skew: float = assumed.drift_skew) -> Doubt:
-        """Other work on a host mostly slows a run by more than its absence speeds one up."""
-        return doubt(subject, "", spreads)._replace(skew=skew)
+    def drift(subject: str, spreads: dict[str, float]) -> Doubt:
+        """Other work on a host slows a run by more than its absence speeds one up."""
+        return doubt(subject, "", spreads)._replace(skew=assumed.drift_skew)
 
     cpu = [f"cpu {basis}" for basis in _TIMED]
     gpu = [f"gpu {basis}" for basis in _TIMED if basis != "speed-up"]
@@ -54,10 +51,11 @@ def doubts_of_machine(scenario: Scenario, timeline: Timeline) -> Iterator[Doubt]
         if is_kind or not is_timed or preset != platform.runtime.preset:
             yield doubt("how hosts differ", CALIBRATE, {"overhead": assumed.host_spread})
         else:
-            slower, skew = _swings(platform.unsteadiness, assumed)
+            seen = platform.unsteadiness
+            slower = assumed.overhead_drift if seen is None else assumed.drift_factor * seen
             spreads = dict.fromkeys(["overhead", *cpu], slower)
             spreads["link"] = assumed.link_unsteadiness * slower
-            yield drift("the drift of the host's speed", spreads, skew)
+            yield drift("the drift of the host's speed", spreads)
     if is_kind:
         # A host that is shared with others is slow at all of these together.
         yield doubt("how hosts differ", CALIBRATE, dict.fromkeys(cpu, assumed.cpu_spread))
@@ -85,14 +83,6 @@ def doubts_of_machine(scenario: Scenario, timeline: Timeline) -> Iterator[Doubt]
         yield doubt(
             "the speed of collectives", "" if is_fitted else nccl, {"communication": spread}
         )
-
-
-def _swings(seen: Unsteadiness | None, assumed: Spreads) -> tuple[float, float]:
-    """The spread of a calibrated host's speed towards longer times, and its skew."""
-    if seen is None:
-        return assumed.overhead_drift, assumed.drift_skew
-    slower = max(math.log(seen.high), _LEAST_SWING)
-    return slower / END_OF_RANGE, -math.log(seen.low) / slower
 
 
 def _carried(timeline: Timeline) -> Iterator[Doubt]:

@@ -53,8 +53,9 @@ def doubts_of_replay(scenario: Scenario, completion: float, *, of_step: bool) ->
         yield doubt("the gaps between kernels", "", gpu=gaps)._replace(name="the gaps")
     is_elsewhere = scenario.platform.gpus[0].kind != replay.machine.gpus[0].kind
     if is_elsewhere and "host_speed" not in scenario.workload:
-        apart = math.sqrt(2) * assumed.host_spread  # Each of the two hosts differs from the usual.
-        yield doubt(f"the host of {scenario.platform.gpus[0].kind}", RECORD, host=apart)
+        yield doubt(
+            f"the host of {scenario.platform.gpus[0].kind}", RECORD, host=assumed.host_spread
+        )
 
     changes = "+".join(sorted(key for key, value in replay.rewrite.items() if value))
     for key, effect in replay.reworked.items():
