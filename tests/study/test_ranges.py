@@ -1,7 +1,8 @@
 """Ranges, against machines that really are faster and slower, and against hand calculations."""
 
+import json
 import math
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from random import Random
 
 import numpy as np
@@ -9,7 +10,10 @@ import pytest
 
 import hetsim
 from hetsim.core.assumptions import Spreads
+from hetsim.core.models import ModelSet
+from hetsim.core.parameters import RuntimeChoice
 from hetsim.core.ranges import END_OF_RANGE, Range, packed, unpacked, with_ends
+from hetsim.loading.scenario import load_scenario
 from hetsim.study.run import run_scenario
 from tests.small_cases import graph_of, scenario_of
 
@@ -49,6 +53,46 @@ def test_the_ends_are_near_those_of_a_gpu_that_really_is_so_much_faster_or_slowe
 
         real = hetsim.run("cholesky", keys, processes=[throttle], ranges=False).best.completion
         assert end == pytest.approx(real, rel=0.05)
+
+
+@pytest.mark.parametrize(("app", "tile"), [("cholesky", 512), ("lu", 1024), ("gemm", 256)])
+def test_the_upper_end_is_near_that_of_a_host_that_really_is_so_much_slower(app, tile):
+    keys = ON_GPU | {"workload": {"app": app, "tiles": 7, "tile": tile}} | only(host_spread=0.2)
+    del keys["workload.tiles"]
+    scenario, slower = load_scenario("cholesky", keys), math.exp(END_OF_RANGE * 0.2)
+    stated = asdict(scenario.parameters())
+    overheads = {name: slower * stated[name] for name in stated if name.endswith("_overhead")}
+    models = ModelSet(
+        replace(each, history=tuple(replace(r, launch=slower * r.launch) for r in each.history))
+        for each in scenario.platform.models
+    )
+    runtime = RuntimeChoice("hetsim", overheads)
+    slow = replace(scenario, platform=replace(scenario.platform, models=models, runtime=runtime))
+    real = run_scenario(slow, ranges=False).best.completion
+    assert run_scenario(scenario).best.estimate.high == pytest.approx(real, rel=0.06)
+
+
+@pytest.mark.parametrize("unsteadiness", [0.02, 0.2])
+def test_a_calibrated_hosts_range_is_as_wide_as_it_was_unsteady(folder, unsteadiness):
+    """Ten launches of a second each are all of this run."""
+    platform = {
+        "cpus": [{"workers": 0}],
+        "gpus": [{"kind": "h100"}],
+        "runtime": {"launch_overhead": "1 s"},
+        "overheads_build": "any",
+        "unsteadiness": unsteadiness,
+    }
+    (folder.path / "p.yaml").write_text(json.dumps(platform))
+    (folder.path / "g.yaml").write_text(
+        json.dumps({"tasks": [{"codelet": "k", "time": {"gpu": "1 us"}}] * 10})
+    )
+    scenario = {"platform": "p.yaml", "workload": {"trace": "g.yaml"}, "schedulers": ["eager"]}
+    keys = only(drift_factor=1, drift_skew=0.5)
+    estimate = hetsim.run(scenario, keys).best.estimate
+    swing = math.exp(END_OF_RANGE * unsteadiness)
+    assert (estimate.low, estimate.high) == pytest.approx((10 / swing**0.5, 10 * swing), rel=0.01)
+    with pytest.raises(hetsim.InputError, match="is a share, so it cannot be 17"):
+        hetsim.run(scenario, keys | {"platform.unsteadiness": 17})
 
 
 def test_a_saving_is_surer_than_the_two_times_that_it_lies_between():

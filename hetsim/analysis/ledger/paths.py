@@ -40,7 +40,7 @@ def paths(ledger: Ledger, parameters: RuntimeParameters, step: float | None = No
         _of_link(timeline, np.flatnonzero(chosen[timeline.copies.step])),
     )
     return [
-        _lasting(waited, length),
+        *(_lasting(each, length) for each in waited),
         *(_lasting(each, min(sum(each.values()) / count, length)) for each in busy),
     ]
 
@@ -50,14 +50,24 @@ def _lasting(path: Path, seconds: float) -> Path:
     return {part: own * seconds / total for part, own in path.items() if own > 0}
 
 
-def _waited(ledger: Ledger, start: float, end: float) -> Path:
-    timeline, path = ledger.timeline, Path()
+def _waited(ledger: Ledger, start: float, end: float) -> tuple[Path, Path]:
+    """A library's call launches many kernels, so the GPU works while the host is still in it.
+
+    That time grows if either of them slows down. So one path gives it to the GPU, unless the call
+    outlasts its kernels, and the other to the host.
+    """
+    timeline, both = ledger.timeline, (Path(), Path())
     for cause, rows, _ in ledger.entries:
         seconds = rows.end.clip(start, end) - rows.start.clip(start, end)
-        if cause in ("cpu", "gpu"):
-            launching = seconds * _share_in_launch(timeline, rows.index) * (cause == "gpu")
-            found = _by_basis(timeline, rows.index, seconds - launching)
-            found["overhead"] = float(launching.sum())
+        if cause == "gpu":
+            launches = _launches(timeline, rows.index)
+            share = launches / np.maximum(kernel_seconds(timeline, rows.index), 1e-300)
+            for path, on_host in zip(both, (share >= 1, share.clip(0, 1)), strict=True):
+                _add(path, _by_basis(timeline, rows.index, seconds * (1 - on_host)))
+                _add(path, {"overhead": float(seconds @ on_host)})
+            continue
+        if cause == "cpu":
+            found = _by_basis(timeline, rows.index, seconds)
         elif cause in _OTHER_COPIES:
             copies = timeline.copies
             lengths = np.maximum(copies.end - copies.start, 1e-300)[rows.index]
@@ -66,9 +76,14 @@ def _waited(ledger: Ledger, start: float, end: float) -> Path:
         else:
             part = "communication" if cause == "straggler" else cause
             found = {part if part in _OWN_PARTS else "host": float(seconds.sum())}
-        for part, own in found.items():
-            path[part] = path.get(part, 0.0) + own
-    return path
+        for path in both:
+            _add(path, found)
+    return both
+
+
+def _add(path: Path, more: Path) -> None:
+    for part, own in more.items():
+        path[part] = path.get(part, 0.0) + own
 
 
 def _launches(timeline: Timeline, tasks: Ints) -> Floats:
@@ -76,12 +91,6 @@ def _launches(timeline: Timeline, tasks: Ints) -> Floats:
     none = (0.0,) * len(timeline.nodes)
     by_class = np.array([*(each.launch or none for each in timeline.classes), none])
     return np.asarray(by_class[timeline.steps.task_class[tasks], task_nodes(timeline, tasks)])
-
-
-def _share_in_launch(timeline: Timeline, tasks: Ints) -> Floats:
-    """A library's call launches many kernels, so the GPU works while the host is still in it."""
-    seconds = np.maximum(kernel_seconds(timeline, tasks), 1e-300)
-    return np.minimum(_launches(timeline, tasks), seconds) / seconds
 
 
 def _by_basis(timeline: Timeline, tasks: Ints, seconds: Floats) -> Path:
