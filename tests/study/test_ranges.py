@@ -76,8 +76,8 @@ def test_the_upper_end_is_near_that_of_a_host_that_really_is_so_much_slower(app,
 def test_a_calibrated_hosts_range_is_as_wide_as_it_was_unsteady(folder, unsteadiness):
     """Ten launches of a second each are all of this run."""
     platform = {
-        "cpus": [{"workers": 0}],
-        "gpus": [{"kind": "h100"}],
+        "cpus": [{"name": "host", "kind": "cpu", "workers": 0, "memory": "1 GiB"}],
+        "gpus": [{"name": "gpu0", "kind": "h100"}],
         "runtime": {"launch_overhead": "1 s"},
         "overheads_build": "any",
         "unsteadiness": unsteadiness,
