@@ -33,6 +33,12 @@ def loop_steps(kind: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.asarray(begun - np.maximum.accumulate(np.where(kind == Kind.LOOP_END, begun, 0)) - 1)
 
 
+def in_steady_steps(kind: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """The rows of a loop, less those of its first step if it has others."""
+    number = loop_steps(kind)
+    return np.asarray(number >= min(number.max(), 1))
+
+
 def step_times(moments: Moments) -> StepTimes | None:
     """A step's time is that from the end of one step's GPU work to the end of the next one's.
 

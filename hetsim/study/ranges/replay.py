@@ -13,7 +13,7 @@ from hetsim.core.ranges import END_OF_RANGE, Doubt
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.scenario import Scenario
 from hetsim.core.step_kinds import Kind
-from hetsim.core.step_time import loop_steps
+from hetsim.core.step_time import in_steady_steps
 from hetsim.core.trace import Mask
 from hetsim.traces.editing import seconds_by_name
 from hetsim.traces.overhead import corrected_host_time, length_of, step_of
@@ -122,8 +122,8 @@ def _misstated(
 
 
 def _counted(program: RecordedProgram, of_step: bool) -> Mask:
-    number = loop_steps(program.steps["kind"])
-    return number >= min(number.max(), 1) if of_step else np.ones(len(number), bool)
+    kind = program.steps["kind"]
+    return in_steady_steps(kind) if of_step else np.ones(len(kind), bool)
 
 
 def _totals(program: RecordedProgram, of_step: bool) -> dict[str, float]:
