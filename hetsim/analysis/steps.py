@@ -7,7 +7,7 @@ import numpy as np
 from hetsim.analysis.columns import Flags
 from hetsim.core.program import Action
 from hetsim.core.step_kinds import Kind
-from hetsim.core.step_time import Moments, StepTimes, loop_steps, step_times
+from hetsim.core.step_time import Moments, StepTimes, steady_steps, step_times
 from hetsim.core.timeline import Timeline
 
 _KINDS = {Action.TASK: Kind.KERNEL, Action.COPY: Kind.COPY, Action.MEMSET: Kind.MEMSET}
@@ -36,9 +36,7 @@ class Steady(NamedTuple):
 def steady_part(timeline: Timeline, *, of_step: bool) -> Steady:
     if not of_step:
         return Steady(np.ones(len(timeline.steps.action), bool), 1, 0.0, timeline.completion)
-    number = loop_steps(timeline.steps.kind)
-    first = int(number.max() > 0)  # As in `step_times`, the first counts only if it is alone.
-    rows = number >= first
-    before = (number < first) & (np.arange(len(number)) < np.argmax(rows))  # on the first rank
+    rows, count = steady_steps(timeline.steps.kind)
+    before = np.arange(len(rows)) < np.argmax(rows)  # on the first rank
     start, end = (float(timeline.steps.end[each].max(initial=0)) for each in (before, rows))
-    return Steady(rows, int(number.max()) + 1 - first, start if start < end else 0.0, end)
+    return Steady(rows, count, start if start < end else 0.0, end)

@@ -33,10 +33,11 @@ def loop_steps(kind: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.asarray(begun - np.maximum.accumulate(np.where(kind == Kind.LOOP_END, begun, 0)) - 1)
 
 
-def in_steady_steps(kind: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """The rows of a loop, less those of its first step if it has others."""
+def steady_steps(kind: NDArray[np.integer]) -> tuple[NDArray[np.bool_], int]:
+    """The rows of a loop's steps and how many steps those are. The first counts only if alone."""
     number = loop_steps(kind)
-    return np.asarray(number >= min(number.max(), 1))
+    last = int(number.max())
+    return number >= min(last, 1), max(last, 1)
 
 
 def step_times(moments: Moments) -> StepTimes | None:

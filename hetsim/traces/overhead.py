@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hetsim.core.errors import warn
 from hetsim.core.replay import RecordedProgram
 from hetsim.core.step_kinds import WAITS, HostMemory, Kind, of_kind
-from hetsim.core.step_time import Moments, in_steady_steps, loop_steps, step_times
+from hetsim.core.step_time import Moments, steady_steps, step_times
 from hetsim.core.units import format_time
 from hetsim.traces.streams import previous_in_group
 
@@ -151,12 +151,10 @@ def _with_loading(program: RecordedProgram, seconds: float) -> RecordedProgram:
     if not seconds:
         return program
     steps, loading = program.steps, program.of_kind(Kind.LOADING)
-    is_steady = in_steady_steps(steps["kind"])
+    is_steady, count = steady_steps(steps["kind"])
     if total := steps["host_time"][loading & is_steady].sum():
-        factor = seconds * len(np.unique(loop_steps(steps["kind"])[is_steady])) / total
-        steps["own_work"][loading] = steps["host_time"][loading] = (
-            factor * steps["host_time"][loading]
-        )
+        steps["host_time"][loading] *= seconds * count / total
+        steps["own_work"][loading] = steps["host_time"][loading]
     return program
 
 

@@ -13,7 +13,7 @@ from hetsim.core.ranges import END_OF_RANGE, Doubt
 from hetsim.core.replay import RecordedProgram, Replay
 from hetsim.core.scenario import Scenario
 from hetsim.core.step_kinds import Kind
-from hetsim.core.step_time import in_steady_steps
+from hetsim.core.step_time import steady_steps
 from hetsim.core.trace import Mask
 from hetsim.traces.editing import seconds_by_name
 from hetsim.traces.overhead import corrected_host_time, length_of, step_of
@@ -123,7 +123,7 @@ def _misstated(
 
 def _counted(program: RecordedProgram, of_step: bool) -> Mask:
     kind = program.steps["kind"]
-    return in_steady_steps(kind) if of_step else np.ones(len(kind), bool)
+    return steady_steps(kind)[0] if of_step else np.ones(len(kind), bool)
 
 
 def _totals(program: RecordedProgram, of_step: bool) -> dict[str, float]:
