@@ -175,8 +175,10 @@ def _streaming(
     elements = output if family is Family.GATHER else max(largest.elements, output)
     width = min(elements, FLAT_WIDTH) if family in _FLAT else width
     form = _streaming_form(name, family, tensors, scalars, kernel)
-    # An instance norm runs as the batch norm of one image that has the channels of them all.
-    is_instance_norm = family is Family.BATCH_NORM and shape[0] == 1 and not form
+    # An instance norm runs as the batch norm of one image that has the channels of them all. A real
+    # batch norm has four vectors or more, since it also keeps running statistics.
+    vectors = sum(len(each.shape) == 1 for each in tensors)
+    is_instance_norm = family is Family.BATCH_NORM and shape[0] == 1 and vectors < 4 and not form
     is_first = is_instance_norm or bool(_CHANNELS_FIRST.search(f"{name} {kernel}"))
     return Operation(
         name=name,

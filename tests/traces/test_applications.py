@@ -455,3 +455,21 @@ def test_a_convolution_of_sequences_has_no_other_layout(tmp_path):
 def test_the_compiler_keeps_the_layout_of_a_model_that_narrows(tmp_path, filters, left):
     path = _between_convolutions(tmp_path, "aten::relu", [32, 128, 64, 64], filters=filters)
     assert sum("nchwToNhwc" in each for each in _kernels_after(path, "compile")) == left
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "vectors", "is_instance_norm"),
+    [
+        ("aten::cudnn_batch_norm", 1, 2, True),
+        ("aten::cudnn_batch_norm_backward", 2, 3, True),
+        ("aten::cudnn_batch_norm", 1, 4, False),
+        ("aten::cudnn_batch_norm_backward", 2, 5, False),
+    ],
+)
+def test_a_batch_norm_of_one_image_is_no_instance_norm(name, images, vectors, is_instance_norm):
+    """The operands are those that PyTorch 2.11 records for each."""
+    shapes = [[1, 64, 32, 32]] * images + [[64]] * vectors
+    texts = (shapes, ["float"] * len(shapes), [], [])
+    inputs = Inputs(*(json.dumps(each).encode() for each in texts))
+    operation = describe(name, inputs, "kernel", tf32_convolutions=False)
+    assert operation.needs_channels_first == is_instance_norm
